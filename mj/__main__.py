@@ -1,0 +1,3 @@
+from mj.cli.main import main
+
+main()

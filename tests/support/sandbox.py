@@ -1,0 +1,75 @@
+"""A scratch machine: its own HOME, config, data dir and an otherwise empty environment."""
+
+import json
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+MJ = str(Path(sys.executable).with_name("mj"))
+
+
+def write(path, content, mode=None):
+    """Write text (dedented), bytes, or a dict or list as JSON, making the folders on the way."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, dict | list):
+        content = json.dumps(content)
+    path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())
+    if mode is not None:
+        path.chmod(mode)
+    return path
+
+
+class Sandbox:
+    def __init__(self, root):
+        self.root = root.resolve()
+        self.home = self.root / "home"
+        self.repo = self.root / "repo"
+        self.data = self.root / "data"
+        self.bin = self.root / "bin"
+        self.cwd = self.root / "cwd"
+        for folder in (self.home, self.repo, self.bin, self.cwd, self.root / "tmp"):
+            folder.mkdir(parents=True)
+        self.env = {
+            "HOME": str(self.home),
+            "TMPDIR": str(self.root / "tmp"),
+            "PATH": str(self.bin),
+            "LANG": "C.UTF-8",
+            "MJ_CONFIG_DIR": str(self.repo),
+            "MJ_DATA_DIR": str(self.data),
+        }
+        # Only named system tools are on PATH, so that no agent of this machine can be found.
+        for tool in ("sh", "bash", "env", "git", "cat", "sleep", "touch", "true"):
+            found = next(p for d in ("/usr/bin", "/bin") if (p := Path(d, tool)).exists())
+            (self.bin / tool).symlink_to(found)
+
+    def config(self, text):
+        return write(self.repo / "config.toml", text)
+
+    def run(self, *command, env=None, status=0, stdin="", cwd=None):
+        """Run a program in the sandbox and check its exit status, unless `status` is None."""
+        done = subprocess.run(
+            [str(word) for word in command],
+            env=self.env | (env or {}),
+            cwd=cwd or self.cwd,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert "Traceback (most recent call last)" not in done.stderr, done.stderr
+        assert status in (None, done.returncode), (done.returncode, done.stdout, done.stderr)
+        return done
+
+    def mj(self, *args, **options):
+        return self.run(MJ, *args, **options)
+
+    def json(self, *args, **options):
+        return json.loads(self.mj(*args, "--json", **options).stdout)
+
+    def apply(self, *args, **options):
+        return self.mj("apply", "--yes", *args, **options)
+
+    def staged(self, session):
+        sessions = self.json("status", status=None)["sessions"]
+        return Path(next(row["home"] for row in sessions if row["id"] == session))
