@@ -1,0 +1,128 @@
+"""File access that follows no link inside a staged home, since an agent writes there."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+# Non-blocking, so that a pipe in a file's place cannot hang the reader.
+READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW
+NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
+MAX_READ = 16 << 20
+
+
+@contextmanager
+def closing(descriptor: int) -> Iterator[int]:
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def parent_of(root: str, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+    """The open folder that holds `root/path`, and the name in it."""
+    *folders, name = path.split("/")
+    descriptor = os.open(root, FOLDER)
+    try:
+        for folder in folders:
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(folder, 0o700, dir_fd=descriptor)
+            outer, descriptor = descriptor, os.open(folder, FOLDER, dir_fd=descriptor)
+            os.close(outer)
+        yield descriptor, name
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def if_there() -> Iterator[None]:
+    """Stops quietly at a path that is missing, or that leads through a link."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NOT_THERE:
+            raise
+
+
+def lstat(root: str, path: str) -> os.stat_result | None:
+    with if_there(), parent_of(root, path) as (folder, name):
+        return os.stat(name, dir_fd=folder, follow_symlinks=False)
+    return None
+
+
+def read(root: str, path: str) -> bytes | None:
+    """A regular file's bytes, or None if there is none. Reading stops just past MAX_READ."""
+    with if_there(), parent_of(root, path) as (folder, name):
+        with closing(os.open(name, READ, dir_fd=folder)) as descriptor:
+            info = os.fstat(descriptor)
+            if stat.S_ISREG(info.st_mode):
+                with open(descriptor, "rb", closefd=False) as file:
+                    return file.read() if info.st_size <= MAX_READ else file.read(MAX_READ + 1)
+    return None
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    written = os.write(descriptor, data)
+    while written < len(data):
+        written += os.write(descriptor, data[written:])
+
+
+def temporary_name(name: str) -> str:
+    """Fixed, so that the next writer clears what a killed one left. Writers hold a lock."""
+    return f".{name}.mj-new"
+
+
+def replace(root: str, path: str, data: bytes, *, durable: bool = True) -> None:
+    """Write a private file so that a reader sees all of the old or all of the new."""
+    with parent_of(root, path, create=True) as (folder, name):
+        temporary = temporary_name(name)
+        try:
+            with if_there():
+                os.unlink(temporary, dir_fd=folder)
+            with closing(os.open(temporary, CREATE, 0o600, dir_fd=folder)) as descriptor:
+                write_all(descriptor, data)
+                if durable:
+                    os.fsync(descriptor)
+            os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError:
+            with suppress(OSError):
+                os.unlink(temporary, dir_fd=folder)
+            raise
+        if durable:
+            os.fsync(folder)
+
+
+def unlink(root: str, path: str) -> None:
+    with if_there(), parent_of(root, path) as (folder, name):
+        os.unlink(name, dir_fd=folder)
+
+
+def make_private_folders(path: str) -> None:
+    """Like os.makedirs, which gives the mode only to the last folder."""
+    if not os.path.isdir(path):
+        make_private_folders(os.path.dirname(path))
+        with suppress(FileExistsError):
+            os.mkdir(path, 0o700)
+
+
+def remove_tree(path: str) -> None:
+    """Remove whatever is at `path`, read-only folders included."""
+    with if_there():
+        if stat.S_ISDIR(os.lstat(path).st_mode):
+            import shutil
+
+            os.chmod(path, 0o700)
+            for parent, folders, _ in os.walk(path):
+                for folder in (os.path.join(parent, name) for name in folders):
+                    if not os.path.islink(folder) and not os.access(folder, os.R_OK | os.W_OK):
+                        os.chmod(folder, 0o700)
+            shutil.rmtree(path)
+        else:
+            os.unlink(path)

@@ -1,0 +1,157 @@
+"""Compiles a profile: `resolve` says what is needed, `render` makes the desired state."""
+
+import os
+
+
+from mj.renderers.draft import Draft, Surroundings
+from mj.renderers.harnesses import harness_for
+from mj.renderers.harnesses.base import Harness
+from mj.renderers.mentions import stage_home_paths, stage_mentions
+from mj.schema.desired import Desired, File
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, has_errors
+from mj.schema.documents import unreadable
+from mj.schema.facts import Facts
+from mj.schema.masking import is_credential_name, secrets_in
+from mj.schema.secrets import FromEnv, FromSecret
+
+# Keys of a profile that only some harnesses take.
+_HARNESS_KEYS = (
+    "codex_profile",
+    "guardian_review_model",
+    "muse_auto_review",
+    "claude_permission_mode",
+)
+
+
+def check_table(name: str, around: Surroundings) -> list[Diagnostic]:
+    """The faults of a profile's own table, which count even when it is disabled."""
+    profile = around.config.profiles[name]
+    harness, found = harness_for(profile.kind), []
+
+    def report(cause: str, remedy: str, *key: str) -> None:
+        place = around.config.place("profiles", name, *key)
+        found.append(Diagnostic(Rule.INVALID_VALUE, cause, remedy, place))
+
+    for key in _HARNESS_KEYS:
+        if getattr(profile, key) is not None and key not in harness.profile_keys:
+            report(f"`{key}` does not apply to a {harness.title} profile", "Remove it.", key)
+    for variable in profile.environment:
+        if remedy := harness.reserved_variables().get(variable):
+            report(f"mj sets {variable} for {harness.title} itself", remedy, "environment", variable)
+    if harness.uses_xdg and around.home_of(name).name != harness.kind:
+        cause = f"{harness.title} finds its home only in a folder named `{harness.kind}`"
+        report(cause, f"Use a home such as ~/accounts/{name}/{harness.kind}.", "home")
+    return found
+
+
+def resolve(name: str, around: Surroundings) -> Draft:
+    """Read the profile's sources. Raises Fault with all that is wrong with them."""
+    harness = harness_for(around.config.profiles[name].kind)
+    draft = Draft(name, around, (*harness.own_folders, *harness.never_staged))
+    try:
+        _check_roots(draft, harness)
+        harness.resolve(draft)
+        _stage_entries(draft, harness)
+        harness.link(draft)
+        _resolve_environment(draft)
+    except Fault as failure:
+        draft.diagnostics += failure.diagnostics
+    draft.diagnostics = list(dict.fromkeys(draft.diagnostics + draft.walker.warnings))
+    if has_errors(draft.diagnostics):
+        raise Fault(*draft.diagnostics)
+    return draft
+
+
+def render(draft: Draft, facts: Facts) -> Desired:
+    harness_for(draft.profile.kind).render(draft, facts)
+    secrets = set(draft.secrets)
+    for document in draft.documents.values():
+        if not document.rules.policies.get(()):
+            secrets |= secrets_in(document.value)
+    return Desired(
+        profile=draft.name,
+        kind=draft.profile.kind,
+        home=draft.home,
+        home_exists=draft.home.is_dir(),
+        files=draft.files,
+        documents=draft.documents,
+        logins=None if draft.logins is None else tuple(draft.logins),
+        auth=draft.auth,
+        variables=draft.variables,
+        removed=frozenset(draft.removed),
+        declared={
+            name: f"from_env {value.name}" if isinstance(value, FromEnv) else draft.declared(name) or ""
+            for name, value in draft.profile.environment.items()
+        },
+        secrets=frozenset(secrets),
+        sources=frozenset(draft.consulted | draft.walker.links),
+    )
+
+
+def _check_roots(draft: Draft, harness: Harness) -> None:
+    if draft.profile.home and not harness.home_is_optional and not os.path.isdir(draft.home):
+        cause = f"the home {draft.home} is not a folder on this machine"
+        remedy = "Correct `home`, create the folder, or set `optional = true` to skip the profile."
+        raise fault(Rule.HOME_MISSING, cause, remedy, draft.place("home"))
+    if draft.overlay and not os.path.isdir(draft.overlay):
+        cause = f"`files` names {draft.overlay}, which is not a folder"
+        remedy = "Create it, or correct the path. It starts at the config's folder."
+        raise fault(Rule.FILE_MISSING, cause, remedy, draft.place("files"))
+    draft.walker.check_overlap(draft.home, lambda: draft.place("home"))
+    if draft.overlay:
+        draft.walker.check_overlap(draft.overlay, lambda: draft.place("files"))
+    if draft.profile.aws:
+        cause = "`aws` has no effect on this machine, where a session reads your own AWS files"
+        remedy = "Remove the table, or limit the session through AWS_PROFILE in `environment`."
+        draft.report(Rule.IGNORED, cause, remedy, draft.place("aws"))
+
+
+def _stage_entries(draft: Draft, harness: Harness) -> None:
+    if draft.overlay:
+        draft.consulted.add(str(draft.overlay))
+        try:
+            names = set(os.listdir(draft.overlay)) - {".git", ".DS_Store"} - harness.entries.keys()
+        except OSError as error:
+            raise unreadable(draft.overlay, error) from None
+        for name in sorted(names):
+            for relative, source, mode in draft.walker.walk(draft.overlay, name):
+                draft.files[relative] = File(source, mode)
+        for name in harness.never_staged:
+            if os.path.lexists(path := draft.overlay / name):
+                cause = f"{name} in `files` is not staged: logins and state belong in the home"
+                draft.report(Rule.ENTRY_SKIPPED, cause, "Move it out of git.", Place(path))
+    for entry, policy in harness.entries.items():
+        draft.stage(entry, policy)
+    if draft.overlay:
+        _drop_shadowed(draft)
+    stage_mentions(draft, harness.instruction_files(draft))
+    stage_home_paths(draft, harness.home_variable)
+
+
+def _drop_shadowed(draft: Draft) -> None:
+    """Where one layer has a file and the other a folder, `files` wins."""
+    for path in list(draft.files):
+        parent = path
+        while (parent := parent.rpartition("/")[0]) and parent not in draft.files:
+            pass
+        if parent:
+            assert draft.overlay
+            del draft.files[path if os.path.isfile(draft.overlay / parent) else parent]
+
+
+def _resolve_environment(draft: Draft) -> None:
+    secrets = draft.around.secrets
+    for name, written in draft.profile.environment.items():
+        if name in draft.variables or name in draft.removed:
+            continue
+        if (value := secrets.resolve(written)) is not None:
+            draft.variables[name] = value
+            if isinstance(written, FromSecret) or is_credential_name(name):
+                draft.secrets.add(value)
+        elif not isinstance(written, str):
+            if isinstance(written, FromEnv):
+                where, remedy = "the environment", f"Export {written.name} before running mj."
+            else:
+                where, remedy = secrets.path.name, f'Add {written.name} = "..." to {secrets.path}.'
+            cause = f"{name} comes from {written.name} in {where}, where it is unset or blank"
+            draft.report(Rule.SECRET_UNSET, cause, remedy, draft.place("environment", name))

@@ -1,0 +1,165 @@
+"""One profile while it is being compiled: what a harness module reads from and adds to."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from pathlib import Path, PurePosixPath
+
+from mj.renderers.sources import Walker
+from mj.schema import documents
+from mj.schema.config import Config
+from mj.schema.desired import STAGED_HOME, Document, File, KeyRules, Policy
+from mj.schema.diagnostics import Diagnostic, Place, Rule
+from mj.schema.documents import Source, Syntax
+from mj.schema.facts import Needs
+from mj.schema.logins import Lock, Slot
+from mj.schema.secrets import Secrets
+from mj.schema.values import Table, layer
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What every profile of one run is compiled in."""
+
+    config: Config
+    secrets: Secrets
+    # The project's folder in the data directory.
+    state: Path
+
+    @property
+    def environ(self) -> Mapping[str, str]:
+        return self.secrets.environ
+
+    def home_of(self, name: str) -> Path:
+        profile = self.config.profiles[name]
+        if profile.home:
+            return self.config.expand(profile.home)
+        return self.state / "accounts" / name / profile.kind
+
+
+class Draft:
+    def __init__(self, name: str, around: Surroundings, withheld: Iterable[str]) -> None:
+        self.name = name
+        self.around = around
+        self.profile = around.config.profiles[name]
+        self.home = around.home_of(name)
+        self.overlay = around.config.expand(self.profile.files) if self.profile.files else None
+        # Lowest layer first.
+        self.roots = [self.home, self.overlay] if self.overlay else [self.home]
+
+        self.files: dict[str, File] = {}
+        self.documents: dict[str, Document] = {}
+        # The layers of each document, lowest first.
+        self.origins: dict[str, list[Source]] = {}
+        self.logins: list[Slot] | None = None
+        self.auth: str | None = self.profile.auth
+        self.variables: dict[str, str] = {}
+        self.removed: set[str] = set()
+        self.secrets: set[str] = set()
+        self.needs = Needs()
+        self.diagnostics: list[Diagnostic] = []
+        self.consulted: set[str] = set()
+        # Paths that are never copied as plain files.
+        self.withheld = set(withheld)
+        self.walker = Walker(around.state / "homes", self.withheld.__contains__)
+
+    def place(self, *key: str) -> Place | None:
+        """Where a key of this profile's table is written."""
+        return self.around.config.place("profiles", self.name, *key)
+
+    def report(self, rule: Rule, cause: str, remedy: str, place: Place | None) -> None:
+        self.diagnostics.append(Diagnostic(rule, cause, remedy, place))
+
+    def declared(self, variable: str) -> str | None:
+        """The value that the profile's `environment` gives a variable."""
+        value = self.profile.environment.get(variable)
+        return None if value is None else self.around.secrets.resolve(value)
+
+    def read(self, path: Path) -> bytes | None:
+        self.consulted |= {str(path), os.path.realpath(path)}
+        return documents.read_bytes(path)
+
+    def parse(self, path: Path, syntax: Syntax) -> Source | None:
+        raw = self.read(path)
+        return None if raw is None else documents.parse(raw, syntax, path)
+
+    def layers(self, name: str, syntax: Syntax) -> list[Source]:
+        """A settings file as the home and `files` have it."""
+        return [found for root in self.roots if (found := self.parse(root / name, syntax))]
+
+    def settings_layers(self) -> list[Source]:
+        views = (
+            source.within("profiles", self.name, "settings") for source in self.around.config.layers
+        )
+        return [view for view in views if view.value]
+
+    def stage(self, entry: str, policy: Policy = Policy.ENFORCE) -> None:
+        """Copy a file or folder from the home, with `files` laid over it."""
+        if any(str(parent) in self.withheld for parent in PurePosixPath(entry).parents):
+            return
+        for root in self.roots:
+            self.consulted.add(str(root / entry))
+            for relative, source, mode in self.walker.walk(root, entry):
+                self.files[relative] = File(source, mode, policy)
+
+    def text_of(self, staged: str) -> str | None:
+        if (file := self.files.get(staged)) is None:
+            return None
+        raw = file.content if isinstance(file.content, bytes) else self.read(Path(file.content))
+        return (raw or b"").decode(errors="surrogateescape")
+
+    def refer(self, written: str, start: str = "") -> str | None:
+        """Stage what a path in a staged file refers to. `start` is that file's folder.
+
+        Returns the path to write in its place, or None if it leads nowhere.
+        """
+        if written.startswith(("/", "~/")):
+            return written if os.path.exists(self.around.config.expand(written)) else None
+        relative = os.path.normpath(os.path.join(start, written))
+        found = [path for root in self.roots if os.path.exists(path := root / relative)]
+        if not found:
+            return None
+        if relative.partition("/")[0] in (".", ".."):
+            return os.path.realpath(found[-1])
+        if relative not in self.files:
+            self.stage(relative)
+        return written
+
+    def relocated(self, path: str) -> str:
+        """A path into the profile's own home, pointed at the staged home instead."""
+        for root in self.roots:
+            for prefix in (str(root), os.path.realpath(root)):
+                if path == prefix or path.startswith(prefix + "/"):
+                    return STAGED_HOME + path.removeprefix(prefix)
+        return path
+
+    def add_document(
+        self,
+        name: str,
+        syntax: Syntax,
+        rules: KeyRules,
+        layers: Sequence[Source] | None = None,
+        *,
+        main: bool = False,
+        lock: Lock | None = None,
+    ) -> list[Source]:
+        """Stage a settings file from its layers. The `main` one takes the profile's `settings`."""
+        files = list(self.layers(name, syntax) if layers is None else layers)
+        every = files + (self.settings_layers() if main else [])
+        empty: Table = {}
+        value = reduce(lambda low, high: layer(low, high.value, sets=rules.sets), every, empty)
+        pinned = self.profile.settings if main else {}
+        like = files[0] if files else None
+        self.documents[name] = Document(syntax, value, rules, like, pinned, lock=lock)
+        self.origins[name] = every
+        self.withheld.add(name)
+        self.files.pop(name, None)
+        return every
+
+    def revise(self, name: str, value: Table) -> None:
+        """Replace a staged settings file's value with one that holds mj's own changes."""
+        names_home = repr(STAGED_HOME)[1:-1] in repr(value)
+        self.documents[name] = replace(
+            self.documents[name], value=value, names_staged_home=names_home
+        )

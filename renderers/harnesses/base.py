@@ -1,0 +1,112 @@
+"""What every harness module provides. It returns values, and writes nothing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mj.renderers.draft import Draft
+from mj.renderers.logins import LoginFormat, load_record
+from mj.schema.desired import STAGED_HOME, Desired, KeyRules, Policy
+from mj.schema.diagnostics import Diagnostic
+from mj.schema.facts import Facts
+from mj.schema.logins import Login, Slot
+from mj.schema.values import Key, map_strings
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How a process is pointed at a staged home."""
+
+    variables: dict[str, str]
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+
+
+class Harness:
+    kind: str
+    title: str
+    # The harness's own CLI, and its ACP server.
+    command: str | None
+    acp_command: tuple[str, ...]
+    home_variable = "XDG_CONFIG_HOME"
+    home_is_optional = False
+    profile_keys: tuple[str, ...] = ()
+
+    # What is copied from the home. A later entry overrides an earlier one that holds it.
+    entries: Mapping[str, Policy]
+    # Trees that hold exactly what the sources do, and are swapped as one.
+    mirrored: tuple[str, ...] = ("skills",)
+    # What the harness writes inside staged folders. It is neither copied nor touched.
+    own_folders: tuple[str, ...] = ()
+    # Logins and private state, which no reference or `files` folder brings in.
+    never_staged: tuple[str, ...] = ()
+    # Folders of conversations, and files that index them one JSON line each.
+    conversations: tuple[str, ...] = ()
+    conversation_indexes: tuple[str, ...] = ()
+
+    login = LoginFormat()
+    # Makes the session's database of logins. The file to import is added to it.
+    import_command: tuple[str, ...] = ()
+    # Variables that would be used in place of a subscription login.
+    competing_variables: tuple[str, ...] = ()
+
+    @property
+    def uses_xdg(self) -> bool:
+        """Whether it finds its home as $XDG_CONFIG_HOME/<kind>."""
+        return self.home_variable == "XDG_CONFIG_HOME"
+
+    def reserved_variables(self) -> dict[str, str]:
+        """The variables that a profile may not set, each with what to do instead."""
+        return dict.fromkeys(self.home_variables(Path()), "Remove it, and set `home` instead.")
+
+    def home_variables(self, home: Path) -> dict[str, str]:
+        if self.uses_xdg:
+            return {"XDG_CONFIG_HOME": str(home.parent), "XDG_DATA_HOME": str(home / ".data")}
+        return {self.home_variable: str(home)}
+
+    def resolve(self, draft: Draft) -> None:
+        """Add the settings files and logins, and say what is needed from outside."""
+
+    def instruction_files(self, draft: Draft) -> list[str]:
+        return ["AGENTS.md"]
+
+    def link(self, draft: Draft) -> None:
+        """With the entries staged, follow and rewrite the paths that settings hold."""
+
+    def render(self, draft: Draft, facts: Facts) -> None:
+        """Add what depends on facts."""
+
+    def launch(self, desired: Desired, home: Path, cwd: Path) -> Launch:
+        return Launch(self.home_variables(home))
+
+    def add_plugin_record(self, draft: Draft, name: str, *units: Key) -> None:
+        """Stage a list of installed plugins, whose absolute paths must lead to the staged ones."""
+
+        def repoint(path: str) -> str:
+            moved = draft.relocated(path)
+            return moved if moved.startswith(f"{STAGED_HOME}/plugins/") else path
+
+        rules = KeyRules({(): Policy.FOLLOW}, units=units, bookkeeping=((),))
+        draft.add_document(name, "json", rules)
+        draft.revise(name, map_strings(draft.documents[name].value, repoint))
+
+    def slot(self, draft: Draft, name: str) -> Slot:
+        return Slot(self.kind, str(draft.home), str(draft.home / name), name)
+
+    def login_in(self, draft: Draft, slot: Slot) -> Login | None:
+        return self.login.parse(load_record(draft.read(Path(slot.path))), slot, {})
+
+    def declares_key(self, draft: Draft) -> bool:
+        return not draft.profile.environment.keys().isdisjoint(self.competing_variables)
+
+    def use_logins(self, draft: Draft, *slots: Slot) -> None:
+        """Give sessions these logins of the home, unless a key is meant to pay."""
+        logins = [login for slot in slots if (login := self.login_in(draft, slot))]
+        subscribed = any(not login.is_key for login in logins)
+        if draft.auth is None and self.declares_key(draft):
+            draft.auth = "api-key"
+        if not (draft.auth == "api-key" and subscribed):
+            draft.logins = list(slots)
+        if draft.auth is None and logins:
+            draft.auth = "login" if subscribed else "api-key"
+        if draft.auth == "login":
+            draft.removed.update(self.competing_variables)

@@ -1,0 +1,118 @@
+"""Codex."""
+
+from mj.renderers.draft import Draft
+from mj.renderers.harnesses.base import Harness
+from mj.renderers.harnesses.codex import catalog, layers, paths, provider
+from mj.renderers.harnesses.codex.login import CodexLogin
+from mj.schema.desired import File, KeyRules, Policy
+from mj.schema.diagnostics import Rule, fault
+from mj.schema.documents import Source, place_in
+from mj.schema.facts import Facts
+from mj.schema.values import with_value
+
+CONFIG = "config.toml"
+CATALOG = "models.json"
+
+_CHOSEN_IN_SESSION = (
+    *("model", "model_reasoning_effort", "plan_mode_reasoning_effort", "service_tier"),
+    *("plugins", "marketplaces", "notice"),
+)
+_RULES = KeyRules(
+    policies={
+        **{(key,): Policy.FOLLOW for key in _CHOSEN_IN_SESSION},
+        ("hooks", "state"): Policy.FOLLOW,
+        ("tui", "model_availability_nux"): Policy.ONCE,
+    },
+    sets=layers.SETS,
+    units=(("mcp_servers", "*"), ("model_providers", "*"), ("plugins", "*")),
+    bookkeeping=(("notice",), ("tui", "model_availability_nux")),
+)
+
+
+class Codex(Harness):
+    kind = "codex"
+    title = "Codex"
+    command = "codex"
+    acp_command = ("codex-acp",)
+    home_variable = "CODEX_HOME"
+    profile_keys = ("codex_profile", "guardian_review_model")
+    entries = {
+        **dict.fromkeys(
+            (
+                *("AGENTS.md", "AGENTS.override.md", "instructions.md", "prompts", "skills"),
+                *("agents", "rules", "hooks.json", "hooks", "themes", ".env", "environments.toml"),
+            ),
+            Policy.ENFORCE,
+        ),
+        # Codex appends the commands that a person approves for good.
+        "rules/default.rules": Policy.FOLLOW,
+        "plugins/cache": Policy.FOLLOW,
+        "memories": Policy.ONCE,
+    }
+    own_folders = ("skills/.system",)
+    never_staged = ("auth.json", "sessions", "shell_snapshots")
+    conversations = ("sessions", "archived_sessions")
+    conversation_indexes = ("session_index.jsonl", "history.jsonl")
+    login = CodexLogin()
+    competing_variables = ("OPENAI_API_KEY", "CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "OPENAI_BASE_URL")
+
+    def resolve(self, draft: Draft) -> None:
+        files = draft.layers(CONFIG, "toml") + _profile_file_layers(draft)
+        sources = draft.add_document(CONFIG, "toml", _RULES, files, main=True)
+        settings = layers.merge(sources)
+        if "profile" in settings:
+            cause = "Codex no longer takes a `profile` key"
+            remedy = "Move that profile to NAME.config.toml, and set `codex_profile` in mj's config."
+            raise fault(Rule.HARNESS_REJECTS, cause, remedy, place_in(sources, ("profile",)))
+        settings = paths.carry_hook_trust(draft, settings, sources)
+        if provider.resolve(draft, settings, sources):
+            self._use_openai_login(draft)
+            settings = provider.keep_login_in_file(draft, settings, sources)
+        elif not draft.needs.catalog:
+            draft.removed.update(self.competing_variables)
+        if draft.needs.catalog:
+            draft.withheld.add(CATALOG)
+            settings = settings | {"model_catalog_json": CATALOG}
+        if draft.variables or any(not isinstance(v, str) for v in draft.profile.environment.values()):
+            # A snapshot is the whole environment, secrets included, written into the home.
+            settings = with_value(settings, ("features", "shell_snapshot"), False)
+        draft.revise(CONFIG, settings)
+
+    def _use_openai_login(self, draft: Draft) -> None:
+        # Unlike other harnesses, a key in the profile's environment does not choose for Codex.
+        slot = self.slot(draft, "auth.json")
+        login = self.login_in(draft, slot)
+        holds_key = bool(login and login.is_key)
+        if draft.auth == "login" and holds_key:
+            cause = f'the profile has auth = "login", but {slot.path} holds an API key'
+            remedy = 'Sign in to ChatGPT in that home, or set auth = "api-key".'
+            raise fault(Rule.WRONG_PAYER, cause, remedy, draft.place("auth"))
+        draft.auth = draft.auth or ("api-key" if holds_key else "login")
+        self.use_logins(draft, slot)
+        for name in sorted(draft.removed & draft.profile.environment.keys()):
+            cause = f"{name} is not passed on, because this profile signs in with ChatGPT"
+            remedy = 'Remove it, or set auth = "api-key" if the key is meant to pay.'
+            draft.report(Rule.IGNORED, cause, remedy, draft.place("environment", name))
+
+    def instruction_files(self, draft: Draft) -> list[str]:
+        return ["AGENTS.md", "AGENTS.override.md"]
+
+    def link(self, draft: Draft) -> None:
+        draft.revise(CONFIG, paths.follow(draft, draft.documents[CONFIG].value, draft.origins[CONFIG]))
+
+    def render(self, draft: Draft, facts: Facts) -> None:
+        if draft.needs.catalog:
+            draft.files[CATALOG] = File(catalog.render(draft, facts))
+
+
+def _profile_file_layers(draft: Draft) -> list[Source]:
+    if not (name := draft.profile.codex_profile):
+        return []
+    if found := draft.layers(f"{name}.config.toml", "toml"):
+        return found
+    cause = f"`codex_profile` names {draft.home / name}.config.toml, which does not exist"
+    remedy = "Create the file in the home or in `files`, or correct the name."
+    raise fault(Rule.FILE_MISSING, cause, remedy, draft.place("codex_profile"))
+
+
+HARNESS = Codex()

@@ -1,0 +1,190 @@
+"""Builds the staged models.json from the provider's list and the user's own entries."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mj.renderers.draft import Draft
+from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
+from mj.schema.documents import Source
+from mj.schema.facts import Facts
+from mj.schema.values import Location, Table, lookup
+
+_HERE = Path(__file__).parent
+_DEFAULT_EFFORTS = {"deepseek": "high", "glm": "max"}
+
+
+def render(draft: Draft, facts: Facts) -> bytes:
+    assert draft.needs.catalog
+    entries = {entry["slug"]: _with_efforts(entry) for entry in _fetched(facts.catalog or {})}
+    own = draft.layers("models.json", "json")
+    for source in own:
+        for _, entry in _own_entries(source):
+            slug = entry["slug"]
+            entries[slug] = (entries.get(slug) or _plain(slug, len(entries))) | entry
+    if not entries:
+        cause = "the provider serves no list of models"
+        remedy = "Check `base_url`, or list the models in a models.json in the home or in `files`."
+        raise fault(Rule.NO_CATALOG, cause, remedy, draft.needs.catalog.place())
+
+    prompt = facts.codex_prompt or (_HERE / "prompt.md").read_text(encoding="utf-8")
+    models = [_complete(entry, index, prompt) for index, entry in enumerate(entries.values())]
+    models = _checked(draft, models, own, prompt)
+    if reviewer := _reviewer(draft, list(entries)):
+        models = [model | {"auto_review_model_override": reviewer} for model in models]
+    return json.dumps({"models": models}, indent=2, sort_keys=True).encode()
+
+
+def _fetched(reply: Table) -> list[Table]:
+    if isinstance(models := reply.get("models"), list) and models:
+        return models
+    return [
+        _plain(item["id"], index, item.get("owned_by"))
+        for index, item in enumerate(reply.get("data", []))
+    ]
+
+
+def _own_entries(source: Source) -> Iterator[tuple[int, Table]]:
+    models = source.value.get("models")
+    if not isinstance(models, list) or not models:
+        cause, remedy = "models.json has no `models`", 'Write {"models": [{"slug": "NAME", ...}]}.'
+        raise fault(Rule.INVALID_VALUE, cause, remedy, source.place("models"))
+    for index, entry in enumerate(models):
+        if not isinstance(entry, dict) or not isinstance(entry.get("slug", ""), str):
+            cause = f"`models[{index}]` is not an object with a string `slug`"
+            remedy = 'Write it as {"slug": "NAME", ...}.'
+            raise fault(Rule.INVALID_VALUE, cause, remedy, source.place("models", index))
+        if entry.get("slug"):
+            yield index, entry
+
+
+def _required(slug: str, priority: int) -> Table:
+    return {
+        "slug": slug,
+        "display_name": slug,
+        "supported_reasoning_levels": [],
+        "shell_type": "shell_command",
+        "visibility": "list",
+        "supported_in_api": True,
+        "priority": priority,
+        "support_verbosity": False,
+        "truncation_policy": {"mode": "bytes", "limit": 10_000},
+        "experimental_supported_tools": [],
+        "supports_reasoning_summaries": False,
+        "supports_parallel_tool_calls": True,
+    }
+
+
+def _plain(slug: str, priority: int, owner: Any = None) -> Table:
+    """A cautious entry for a model of which only the id is known."""
+    large = slug.startswith("deepseek-v4-")
+    window = 1_000_000 if large else 128_000
+    return _required(slug, priority) | {
+        "description": f"{slug} ({owner})" if owner else slug,
+        "default_reasoning_summary": "none",
+        "apply_patch_tool_type": "freeform",
+        "context_window": window,
+        "max_context_window": window,
+        "effective_context_window_percent": 95,
+        "input_modalities": ["text"],
+        **({"auto_compact_token_limit": 800_000} if large else {}),
+    }
+
+
+def _with_efforts(entry: Table) -> Table:
+    for family, default in _DEFAULT_EFFORTS.items():
+        if entry["slug"].startswith(family) and not entry.get("supported_reasoning_levels"):
+            levels = {"supported_reasoning_levels": ["low", "high", "max"]}
+            return {"default_reasoning_level": default} | entry | levels
+    return entry
+
+
+def _complete(entry: Table, priority: int, prompt: str) -> Table:
+    """Codex refuses the whole file if one entry lacks a required field."""
+    entry = _required(entry["slug"], priority) | {k: v for k, v in entry.items() if v is not None}
+    if isinstance(levels := entry["supported_reasoning_levels"], list):
+        levels = [{"effort": level} if isinstance(level, str) else level for level in levels]
+        levels = [{"description": ""} | lv if isinstance(lv, dict) else lv for lv in levels]
+        entry["supported_reasoning_levels"] = levels
+        efforts = [lookup(level, "effort") for level in levels]
+        if entry.get("default_reasoning_level", None) not in (None, *efforts):
+            del entry["default_reasoning_level"]
+    # This is the whole system prompt, and Codex would send an empty one without complaint.
+    if not str(entry.get("base_instructions", "")).strip():
+        entry["base_instructions"] = lookup(entry, "model_messages", "instructions_template") or prompt
+    return entry
+
+
+def _checked(draft: Draft, models: list[Table], own: list[Source], prompt: str) -> list[Table]:
+    """A bad field of the user's is an error. One of the provider's is left out, with a warning."""
+    known_good = _plain("", 0)
+    doubtful = [
+        (index, fields)
+        for index, model in enumerate(models)
+        if (fields := {k: v for k, v in model.items() if not _is_sound(k, v, known_good)})
+    ]
+    if not doubtful:
+        return models
+    from jsonschema import Draft202012Validator
+
+    validator = Draft202012Validator(json.loads((_HERE / "model.schema.json").read_bytes()))
+    errors = []
+    for index, fields in doubtful:
+        slug = models[index]["slug"]
+        for name in sorted({str(error.path[0]) for error in validator.iter_errors(fields)}):
+            cause = f"Codex would reject `{name}` of the model `{slug}`"
+            wanted = validator.schema["properties"][name]["description"]  # type: ignore[index]
+            if written := _written_at(own, slug, name):
+                place = written[0].place(*written[1])
+                errors.append(Diagnostic(Rule.HARNESS_REJECTS, cause, f"Make it {wanted}.", place))
+                continue
+            assert draft.needs.catalog
+            remedy = f"mj left the provider's value out. In models.json you can set it to {wanted}."
+            draft.report(Rule.HARNESS_DROPS, cause, remedy, draft.needs.catalog.place())
+            models[index] = _complete(models[index] | {name: None}, index, prompt)
+    if errors:
+        raise Fault(*errors)
+    return models
+
+
+def _is_sound(name: str, value: Any, known_good: Table) -> bool:
+    """Spares jsonschema's import for the fields that mj wrote itself."""
+    if name in ("slug", "display_name", "description", "base_instructions", "default_reasoning_level"):
+        return isinstance(value, str)
+    if name in ("priority", "context_window", "max_context_window", "auto_compact_token_limit"):
+        return type(value) is int and abs(value) < 2**31
+    if name == "supported_reasoning_levels" and isinstance(value, list):
+        return all(isinstance(lookup(v, k), str) for v in value for k in ("effort", "description"))
+    return name in known_good and repr(value) == repr(known_good[name])
+
+
+def _written_at(own: list[Source], slug: str, name: str) -> tuple[Source, Location] | None:
+    found = [
+        (source, ("models", index, name))
+        for source in own
+        for index, entry in _own_entries(source)
+        if entry["slug"] == slug and name in entry
+    ]
+    return found[-1] if found else None
+
+
+def _reviewer(draft: Draft, slugs: list[str]) -> str | None:
+    choice = draft.profile.guardian_review_model or "newest-flash"
+    if choice == "session":
+        return None
+    if choice == "newest-flash":
+        # Reversed, so that a tie goes to the last in the catalog.
+        flash = [slug for slug in reversed(slugs) if "flash" in slug.lower()]
+        return max(flash, key=_version, default=None)
+    if choice not in slugs:
+        cause = f"`guardian_review_model` is `{choice}`, which the catalog does not list"
+        remedy = f"Use `newest-flash`, `session`, or one of: {', '.join(slugs)}."
+        raise fault(Rule.UNKNOWN_MODEL, cause, remedy, draft.place("guardian_review_model"))
+    return choice
+
+
+def _version(slug: str) -> list[int]:
+    found = re.search(r"[0-9]{1,18}(\.[0-9]{1,18})*", slug)
+    return [int(part) for part in found[0].split(".")] if found else []

@@ -1,0 +1,64 @@
+"""Codex's auth.json."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from mj.renderers.logins import (
+    LoginFormat,
+    claims,
+    identity,
+    number,
+    opaque,
+    refresh_fields,
+    text,
+    timestamp,
+)
+from mj.schema.logins import Lock, Login, Slot, TokenRequest
+from mj.schema.values import Table, table_at
+
+_CLIENT_ID = "app_EMoamEEZ73f0CkXaXp7hrann"
+_TOKEN_URL = "https://auth.openai.com/oauth/token"
+_AUTH_CLAIM = "https://api.openai.com/auth"
+_TOKENS = ("id_token", "access_token", "refresh_token")
+# With no expiry in the token, Codex renews a login of this age.
+_ASSUMED_LIFE = 8 * 86400
+
+
+class CodexLogin(LoginFormat):
+    def parse(self, record: Table, slot: Slot, account_record: Table) -> Login | None:
+        tokens = table_at(record, "tokens")
+        if record.get("auth_mode") == "apikey" or not tokens:
+            held = (v for k, v in record.items() if k not in ("auth_mode", "last_refresh"))
+            return opaque(record) if any(held) else None
+        access, refresh = text(tokens.get("access_token")), text(tokens.get("refresh_token"))
+        if not access or not refresh:
+            return None
+        person, grant = claims(tokens.get("id_token")), claims(access)
+        auth = table_at(grant, _AUTH_CLAIM) | table_at(person, _AUTH_CLAIM)
+        user = auth.get("chatgpt_user_id") or auth.get("user_id") or person.get("sub")
+        workspace = tokens.get("account_id") or auth.get("chatgpt_account_id")
+        issued = timestamp(record.get("last_refresh")) or 0
+        return Login(
+            record,
+            access,
+            refresh,
+            account=identity(user, workspace),
+            label=text(person.get("email")),
+            issued=issued,
+            expires_at=number(grant.get("exp")) or (issued + _ASSUMED_LIFE if issued else None),
+        )
+
+    def locks(self, slot: Slot, home: str) -> tuple[Lock, ...]:
+        return Lock("auth.lock"), Lock("auth.json.lock")
+
+    def lead(self, login: Login) -> float:
+        return max(3600, ((login.expires_at or 0) - (login.issued or login.expires_at or 0)) / 10)
+
+    def renewal(self, login: Login, slot: Slot, environ: Mapping[str, str]) -> TokenRequest:
+        url = environ.get("CODEX_REFRESH_TOKEN_URL_OVERRIDE") or _TOKEN_URL
+        return TokenRequest(url, refresh_fields(_CLIENT_ID, login), as_json=True)
+
+    def renewed(self, login: Login, reply: Table, now: float) -> Table:
+        tokens = login.record["tokens"] | {key: reply[key] for key in _TOKENS if text(reply.get(key))}
+        moment = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        return login.record | {"tokens": tokens, "last_refresh": moment}

@@ -1,0 +1,99 @@
+"""DSH, whose home serves dsh-acp."""
+
+import os
+from pathlib import Path
+
+from mj.renderers.dotenv import read_dotenv
+from mj.renderers.draft import Draft
+from mj.renderers.harnesses.base import Harness
+from mj.renderers.logins import text
+from mj.schema.desired import Policy
+from mj.schema.diagnostics import Place, Rule, fault
+from mj.schema.documents import decode
+from mj.schema.values import Table, lookup
+
+_KEY = "DEEPSEEK_API_KEY"
+_CREDENTIALS = ".credentials.yaml"
+_MAX_INSTRUCTIONS = 1 << 20
+
+
+class Dsh(Harness):
+    kind = "dsh"
+    title = "DSH"
+    command = None
+    acp_command = ("dsh-acp",)
+    home_variable = "DSH_ACP_DATA_DIR"
+    home_is_optional = True
+    entries = dict.fromkeys(("AGENTS.md", "skills"), Policy.ENFORCE)
+    never_staged = (_CREDENTIALS, ".env")
+    conversations = ("sessions",)
+
+    def reserved_variables(self) -> dict[str, str]:
+        return super().reserved_variables() | {
+            "DSH_ACP_SYSTEM_PROMPT": "Put the instructions in the home's AGENTS.md instead.",
+            "DSH_ACP_PERMISSION_MODE": "Remove it: the session's target decides the mode.",
+        }
+
+    def resolve(self, draft: Draft) -> None:
+        draft.auth = "api-key"
+        draft.removed |= {"DSH_ACP_SYSTEM_PROMPT", "DSH_ACP_PERMISSION_MODE"}
+        for root in reversed(draft.roots):
+            if os.path.exists(root / "AGENTS.md"):
+                _check_instructions(draft, root / "AGENTS.md")
+                break
+        _find_key(draft)
+
+
+def _check_instructions(draft: Draft, path: Path) -> None:
+    if not path.is_file():
+        problem, remedy = "is not a regular file", "Replace it with one."
+    elif (excess := path.stat().st_size - _MAX_INSTRUCTIONS) > 0:
+        problem, remedy = f"is {excess:,} bytes over dsh-acp's limit of 1 MiB", "Shorten it."
+    else:
+        decode(draft.read(path) or b"", path)
+        return
+    raise fault(Rule.HARNESS_REJECTS, f"AGENTS.md {problem}", remedy, Place(path))
+
+
+def _find_key(draft: Draft) -> None:
+    """In the order that dsh itself looks, and then the profile's `environment`."""
+    path = draft.home / _CREDENTIALS
+    saved = _saved_credentials(draft, path)
+    exposed = bool(saved) and bool(path.stat().st_mode & 0o077)
+    saved_key = lookup(saved, "refs", _KEY) if "version" in saved else saved.get(_KEY)
+    key = (
+        (None if exposed or saved.get("version", 1) != 1 else text(saved_key))
+        or text(draft.around.environ.get(_KEY))
+        or text(read_dotenv(draft, draft.home / ".env").get(_KEY))
+        or text(draft.declared(_KEY))
+    )
+    if key:
+        draft.variables[_KEY] = key
+        draft.secrets.add(key)
+        return
+    cause = f"DSH needs {_KEY}, which is not set"
+    remedy = (
+        f"Save the key in DSH, export it, put it in {draft.home / '.env'}, or add {_KEY} = "
+        f'{{ from_secret = "{_KEY}" }} to [profiles.{draft.name}.environment].'
+    )
+    if exposed:
+        cause += f"; {path} is passed over because other users can read it"
+        remedy = f"Run `chmod 600 {path}`."
+    elif lookup(saved, "records", "deepseek-account-platform/default") is not None:
+        cause += "; DSH is signed in to a DeepSeek account, but dsh-acp can only use an API key"
+    raise fault(Rule.SECRET_UNSET, cause, remedy, draft.place("environment", _KEY))
+
+
+def _saved_credentials(draft: Draft, path: Path) -> Table:
+    if (raw := draft.read(path)) is None:
+        return {}
+    import yaml
+
+    try:
+        saved = yaml.safe_load(raw)
+    except (yaml.YAMLError, ValueError, RecursionError):
+        return {}
+    return saved if isinstance(saved, dict) else {}
+
+
+HARNESS = Dsh()

@@ -1,0 +1,99 @@
+"""Kimi Code."""
+
+import os
+from collections.abc import Mapping
+
+from mj.renderers.draft import Draft
+from mj.renderers.harnesses.base import Harness
+from mj.renderers.logins import LoginFormat, claims, identity, number, refresh_fields, text
+from mj.schema.desired import KeyRules, Policy
+from mj.schema.logins import Lock, Login, Slot, TokenRequest
+from mj.schema.values import Table, lookup, table_at
+
+_CLIENT_ID = "17e5f671-d194-4dfb-9706-5516cb48c098"
+# Each region has a file of its own.
+_ISSUERS = {
+    "kimi-code": "https://auth.kimi.com",
+    "kimi-code-env-0e4f99c69cc27850": "https://auth.kimi.ai",
+}
+_RULES = KeyRules(
+    policies={
+        **{(key,): Policy.FOLLOW for key in ("default_model", "default_thinking", "thinking")},
+        # Kimi refreshes these from its service.
+        ("models",): Policy.FOLLOW,
+        ("providers", "managed:kimi-code"): Policy.FOLLOW,
+    },
+    sets=(("hooks",), ("permission", "rules")),
+    units=(("providers", "*"), ("models", "*")),
+)
+
+
+def _name(slot: Slot) -> str:
+    return os.path.basename(slot.staged).removesuffix(".json")
+
+
+class KimiLogin(LoginFormat):
+    def parse(self, record: Table, slot: Slot, account_record: Table) -> Login | None:
+        if not (access := text(record.get("access_token"))):
+            return None
+        expires_at, grant = number(record.get("expires_at")), claims(access)
+        return Login(
+            record,
+            access,
+            text(record.get("refresh_token")),
+            account=identity(grant.get("user_id") or grant.get("sub")),
+            label=text(grant.get("email")) or text(grant.get("user_id")),
+            issued=expires_at or 0,
+            expires_at=expires_at,
+        )
+
+    def locks(self, slot: Slot, home: str) -> tuple[Lock, ...]:
+        return (Lock(f"oauth/{_name(slot)}.lock", 5),)
+
+    def lead(self, login: Login) -> float:
+        return max(300, (number(login.record.get("expires_in")) or 0) / 2) + 120
+
+    def renewal(self, login: Login, slot: Slot, environ: Mapping[str, str]) -> TokenRequest | None:
+        override = environ.get("KIMI_CODE_OAUTH_HOST") or environ.get("KIMI_OAUTH_HOST")
+        if not (issuer := override or _ISSUERS.get(_name(slot))):
+            return None
+        url = f"{issuer.rstrip('/')}/api/oauth/token"
+        return TokenRequest(url, refresh_fields(_CLIENT_ID, login))
+
+    def renewed(self, login: Login, reply: Table, now: float) -> Table:
+        names = ("access_token", "refresh_token", "expires_in", "scope", "token_type")
+        record = login.record | {name: reply[name] for name in names if reply.get(name)}
+        return record | {"expires_at": int(now + (number(record.get("expires_in")) or 0))}
+
+
+class Kimi(Harness):
+    kind = "kimi"
+    title = "Kimi Code"
+    command = "kimi"
+    acp_command = ("kimi", "acp")
+    home_variable = "KIMI_CODE_HOME"
+    entries = {
+        **dict.fromkeys(("AGENTS.md", "SYSTEM.md", "skills", "agents", "hooks"), Policy.ENFORCE),
+        **dict.fromkeys(("plugins", "credentials", "tui.toml", "device_id"), Policy.FOLLOW),
+    }
+    conversations = ("sessions",)
+    conversation_indexes = ("session_index.jsonl",)
+    login = KimiLogin()
+    competing_variables = ("KIMI_API_KEY", "KIMI_MODEL_NAME", "KIMI_MODEL_API_KEY")
+
+    def resolve(self, draft: Draft) -> None:
+        draft.add_document("config.toml", "toml", _RULES, main=True)
+        draft.add_document("mcp.json", "json", KeyRules(units=(("mcpServers", "*"),)))
+        self.add_plugin_record(draft, "plugins/installed.json")
+
+        names = {"kimi-code"}
+        names |= {path.stem for root in draft.roots for path in root.glob("credentials/kimi-code*.json")}
+        for provider in table_at(draft.documents["config.toml"].value, "providers").values():
+            if key := text(lookup(provider, "oauth", "key")):
+                names.add(os.path.basename(key))
+        slots = [self.slot(draft, f"credentials/{name}.json") for name in sorted(names)]
+        draft.withheld.update(slot.staged for slot in slots)
+        self.use_logins(draft, *slots)
+
+
+HARNESS = Kimi()

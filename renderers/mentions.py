@@ -1,0 +1,47 @@
+"""Stages the files that instructions and commands mention."""
+
+import os
+import re
+
+from mj.renderers.draft import Draft
+
+# Code is matched so that it is passed over: a mention inside it is not an import.
+_MENTION = re.compile(r"```.*?```|`[^`\n]*`|(?<!\S)@((?:\\ |[^\s#])+)", re.DOTALL)
+
+
+def stage_home_paths(draft: Draft, variable: str) -> None:
+    """Stage what a hook or other command reaches through the home's variable."""
+    pattern = re.compile(rf"""\$(?:{variable}|\{{{variable}[^}}]*\}})\\?"?/([^\s"'\\;|&)]+)""")
+    texts = [source.text for layers in draft.origins.values() for source in layers]
+    for text in (*texts, draft.text_of("hooks.json") or ""):
+        for path in pattern.findall(text):
+            if os.path.isfile(draft.home / path):
+                draft.refer(path)
+
+
+def stage_mentions(draft: Draft, instruction_files: list[str]) -> None:
+    """Stage what instructions pull in with `@path`, and what that pulls in."""
+    pending, seen = list(instruction_files), set()
+    while pending:
+        if (name := pending.pop()) not in seen and name in draft.files:
+            seen.add(name)
+            pending += _stage_from(draft, name)
+
+
+def _stage_from(draft: Draft, name: str) -> list[str]:
+    folder, mentioned = os.path.dirname(name), []
+
+    def follow(match: re.Match[str]) -> str:
+        written = (match[1] or "").replace("\\ ", " ")
+        relative = os.path.normpath(os.path.join(folder, written))
+        if not written or not any(os.path.isfile(root / relative) for root in draft.roots):
+            return match[0]
+        mentioned.append(relative)
+        path = draft.refer(written, folder) or written
+        return match[0] if path == written else "@" + path.replace(" ", "\\ ")
+
+    text = draft.text_of(name) or ""
+    if "@" in text and (revised := _MENTION.sub(follow, text)) != text:
+        content = revised.encode(errors="surrogateescape")
+        draft.files[name] = draft.files[name]._replace(content=content)
+    return mentioned

@@ -1,0 +1,112 @@
+"""Walks a profile's sources. Links are followed, as the user made them."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from mj.schema.diagnostics import Diagnostic, Place, Rule, fault
+from mj.schema.documents import unreadable
+
+MAX_FILES = 100_000
+MAX_BYTES = 2 << 30
+MAX_DEPTH = 100
+STATE_FILE = "mj.sqlite3"
+
+_NEVER_STAGED = frozenset({".git", "__pycache__", ".DS_Store", ".in_use"})
+
+
+def staged_home_around(path: Path) -> Path | None:
+    """The staged home, of any project, that `path` lies in."""
+    for folder in (path, *path.parents):
+        if folder.parent.parent.name == "homes" and (folder.parents[2] / STATE_FILE).exists():
+            return folder
+    return None
+
+
+class Walker:
+    """Counts what it finds, so one walker serves one profile."""
+
+    def __init__(self, staged_homes: Path, withheld: Callable[[str], bool]) -> None:
+        self.warnings: list[Diagnostic] = []
+        self.links: set[str] = set()
+        self._staged_homes = staged_homes
+        self._withheld = withheld
+        self._files = self._folders = self._bytes = 0
+
+    def check_overlap(self, path: Path, place: Callable[[], Place | None]) -> None:
+        real, homes = Path(os.path.realpath(path)), self._staged_homes
+        if real.is_relative_to(homes) or homes.is_relative_to(real) or staged_home_around(real):
+            cause = f"{path} overlaps mj's staged homes, which would make mj copy its own output"
+            remedy = "Keep sources and the data directory (MJ_DATA_DIR) apart."
+            raise fault(Rule.OVERLAP, cause, remedy, place())
+
+    def walk(self, root: Path, entry: str) -> Iterator[tuple[str, str, int]]:
+        """Each file at or below `root/entry`, as (relative path, source path, mode)."""
+        path = os.path.join(root, entry)
+        try:
+            os.lstat(path)
+            around = Path(os.path.realpath(root))
+            copying = {_identity(os.stat(folder)) for folder in (around, *around.parents)}
+            yield from self._visit(path, entry, os.path.islink(path), copying)
+        except OSError as error:
+            absent = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
+            if not (absent and error.filename == path):
+                raise unreadable(error.filename or path, error) from None
+
+    def _visit(
+        self, path: str, relative: str, is_link: bool, copying: set[tuple[int, int]]
+    ) -> Iterator[tuple[str, str, int]]:
+        if self._withheld(relative):
+            return
+        try:
+            info = os.stat(path)
+        except OSError as error:
+            if not is_link or error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                raise
+            self._skip(path, "is a link that leads nowhere", "Repair or remove the link.")
+            return
+        if stat.S_ISDIR(info.st_mode) and _identity(info) in copying:
+            self._skip(path, "links back into a folder that holds it", "Remove the link.")
+            return
+        if is_link:
+            self.check_overlap(Path(path), lambda: Place(Path(path)))
+            self.links.add(os.path.realpath(path))
+        if stat.S_ISREG(info.st_mode):
+            self._files += 1
+            self._bytes += info.st_size
+            self._check_limits(path, relative)
+            yield relative, path, info.st_mode & 0o755 | 0o600
+        elif stat.S_ISDIR(info.st_mode):
+            self._folders += 1
+            self._check_limits(path, relative)
+            with os.scandir(path) as listing:
+                children = sorted((child.name, child.is_symlink()) for child in listing)
+            inner = copying | {_identity(info)}
+            for name, linked in children:
+                if name not in _NEVER_STAGED:
+                    yield from self._visit(f"{path}/{name}", f"{relative}/{name}", linked, inner)
+        else:
+            self._skip(path, "is a pipe, socket or device", "Move it out of the staged folders.")
+
+    def _skip(self, path: str, problem: str, remedy: str) -> None:
+        place = Place(Path(path))
+        self.warnings.append(Diagnostic(Rule.ENTRY_SKIPPED, f"{path} {problem}", remedy, place))
+
+    def _check_limits(self, path: str, relative: str) -> None:
+        if self._files > MAX_FILES or self._folders > MAX_FILES:
+            limit = f"{MAX_FILES:,} files or folders"
+        elif self._bytes > MAX_BYTES:
+            limit = "2 GiB"
+        elif relative.count("/") > MAX_DEPTH:
+            limit = f"{MAX_DEPTH} nested folders"
+        else:
+            return
+        cause = f"the profile's sources pass the limit of {limit}"
+        remedy = "Move what the harness does not need out of the staged folders."
+        raise fault(Rule.LIMIT, cause, remedy, Place(Path(path)))
+
+
+def _identity(info: os.stat_result) -> tuple[int, int]:
+    return info.st_dev, info.st_ino

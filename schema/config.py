@@ -1,0 +1,87 @@
+"""The config as a whole, once loaded."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from mj.schema.diagnostics import Diagnostic, Place
+from mj.schema.documents import Source, place_in
+from mj.schema.profiles import Profile
+from mj.schema.seats import Review, Subagents
+from mj.schema.targets import Machine, Target
+from mj.schema.validation import ID_REMEDY, Model, Text, is_id, must
+from mj.schema.values import Table
+
+MAX_SESSIONS = 5000
+NEWEST_VERSION = 24
+
+# Top-level keys of Mjolnir's dashboard and daemon.
+PASSED_OVER = frozenset(
+    {
+        *("sessions_side", "sidebar_size", "spinner", "theme", "advanced", "notify", "phone"),
+        *("daemon", "github", "continuation", "sessionwiki", "jev", "quota", "keys", "bundles"),
+        *("show_stopped_sessions", "startup", "mailbox", "build_cache", "guardian", "images"),
+    }
+)
+
+
+class TopLevel(Model):
+    """The named tables are validated one by one, so that a bad one blocks only itself."""
+
+    version: int = Field(NEWEST_VERSION, ge=1, le=NEWEST_VERSION)
+    project: Annotated[
+        str, must(lambda name: is_id(name) and name[0] != ".", "is not a folder name", ID_REMEDY)
+    ] = "default"
+    requires_mj: Text | None = None
+    default_profile: Text | None = None
+    profiles: Table = Field(default_factory=dict)
+    sessions: Table = Field(default_factory=dict)
+    machines: Table = Field(default_factory=dict)
+    targets: Table = Field(default_factory=dict)
+    subagents: Subagents | None = None
+    review: Review | None = None
+
+
+@dataclass(frozen=True)
+class Session:
+    id: str
+    profile: str
+    target: str
+    # The `[sessions.*]` table that declares it, if one does.
+    group: str | None = None
+
+
+@dataclass
+class Config:
+    path: Path
+    layers: list[Source]
+    top: TopLevel
+    user_home: Path
+    profiles: dict[str, Profile] = field(default_factory=dict)
+    machines: dict[str, Machine] = field(default_factory=dict)
+    targets: dict[str, Target] = field(default_factory=dict)
+    # By id in lower case: ids name folders, and macOS does not tell their case apart.
+    sessions: dict[str, Session] = field(default_factory=dict)
+    # Tables that failed, or were passed over, as (section, name).
+    broken: set[tuple[str, str]] = field(default_factory=set)
+    foreign: set[tuple[str, str]] = field(default_factory=set)
+    # Keyed like `broken`, so that a command on one session hears only of its own tables.
+    diagnostics: dict[tuple[str, str], list[Diagnostic]] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    def session_named(self, session_id: str) -> Session | None:
+        return self.sessions.get(session_id.lower())
+
+    def place(self, *key: str | int) -> Place | None:
+        return place_in(self.layers, key)
+
+    def expand(self, written: str) -> Path:
+        if written == "~" or written.startswith("~/"):
+            written = f"{self.user_home}{written[1:]}"
+        return Path(os.path.normpath(self.folder / written))

@@ -1,0 +1,80 @@
+"""The desired state of a staged home: what the compiler produces."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from mj.schema.documents import Source, Syntax
+from mj.schema.logins import Lock, Slot
+from mj.schema.values import Key, Table
+
+# Stands for a session's own home, so that a profile is compiled once for all its sessions.
+STAGED_HOME = "/\0staged-home"
+
+
+class Policy(StrEnum):
+    ENFORCE = "enforce"  # A change in the session is drift, and is undone.
+    FOLLOW = "follow"  # Written again only when its source changes.
+    ONCE = "once"  # Written when the home is created.
+
+
+class File(NamedTuple):
+    # The bytes themselves, or the path of a source file.
+    content: bytes | str
+    mode: int = 0o644
+    policy: Policy = Policy.ENFORCE
+
+
+@dataclass(frozen=True)
+class KeyRules:
+    """How the keys of a settings file are owned. In a pattern, `*` stands for any one name."""
+
+    # A key has the policy of the longest pattern that it lies under.
+    policies: Mapping[Key, Policy] = field(default_factory=dict)
+    # Arrays that are joined across layers and owned by element.
+    sets: tuple[Key, ...] = ()
+    # Named servers and providers, which are removed whole.
+    units: tuple[Key, ...] = ()
+    # Tables whose order has meaning, which are compared as one value.
+    ordered: tuple[Key, ...] = ()
+    # Where a harness keeps its own books, so that an addition there is not a person's.
+    bookkeeping: tuple[Key, ...] = ()
+
+
+@dataclass(frozen=True)
+class Document:
+    """A settings file, which mj shares with the harness key by key."""
+
+    syntax: Syntax
+    value: Table
+    rules: KeyRules
+    # The source whose text, with its comments, a new file starts from.
+    like: Source | None = None
+    # What the profile's `settings` holds: enforced, whatever the rules say.
+    pinned: Table = field(default_factory=dict)
+    names_staged_home: bool = False
+    lock: Lock | None = None
+
+
+@dataclass(frozen=True)
+class Desired:
+    profile: str
+    kind: str
+    home: Path
+    home_exists: bool
+    files: dict[str, File]
+    documents: dict[str, Document]
+    # None if this profile's sessions get no login.
+    logins: tuple[Slot, ...] | None
+    # "login" if a subscription pays, "api-key" if a key does, None if nothing says.
+    auth: str | None
+    # For the launch only: values to set, and names to take out of the caller's environment.
+    variables: dict[str, str] = field(repr=False)
+    removed: frozenset[str]
+    # The profile's `environment`, as far as it is the same for every caller.
+    declared: dict[str, str] = field(repr=False)
+    secrets: frozenset[str] = field(repr=False)
+    # Every source path that was consulted, for the loop to watch.
+    sources: frozenset[str]

@@ -1,0 +1,202 @@
+"""Reading and writing TOML, JSON and JSONC.
+
+A parser's own message is never passed on, because it can quote the file.
+"""
+
+import json
+import os
+import re
+import stat
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from mj.schema.diagnostics import Fault, Place, Rule, fault
+from mj.schema.values import ABSENT, Key, Location, Table, canonical, lookup, table_at
+
+Syntax = Literal["toml", "json", "jsonc"]
+
+MAX_BYTES = 16 << 20
+MAX_DEPTH = 100
+
+
+@dataclass(frozen=True)
+class Source:
+    """A parsed file, or one table of it, that can say where a key is written."""
+
+    path: Path
+    syntax: Syntax
+    text: str
+    value: Table
+    prefix: Key = ()
+
+    def within(self, *key: str) -> "Source":
+        return replace(self, value=table_at(self.value, *key), prefix=self.prefix + key)
+
+    def place(self, *key: str | int) -> Place:
+        from mj.schema.positions import position
+
+        return Place(self.path, *position(self.text, self.syntax, self.prefix + key))
+
+
+def place_in(layers: Sequence[Source], key: Location) -> Place | None:
+    """Where the winning layer sets `key`, or else its nearest parent."""
+    for length in range(len(key), -1, -1):
+        for source in reversed(layers):
+            if source.value and lookup(source.value, *key[:length], default=ABSENT) is not ABSENT:
+                return source.place(*key[:length])
+    return layers[0].place() if layers else None
+
+
+def unreadable(path: Path | str, error: OSError) -> Fault:
+    return fault(
+        Rule.UNREADABLE,
+        f"{path} cannot be read: {error.strerror}",
+        "Make it readable, or remove it.",
+        Place(Path(path)),
+    )
+
+
+def read_bytes(path: Path) -> bytes | None:
+    """A file that mj parses, or None if there is none."""
+    try:
+        info = os.stat(path)
+        if not stat.S_ISREG(info.st_mode):
+            raise OSError(0, "it is not a regular file")
+        if info.st_size > MAX_BYTES:
+            cause = f"{path.name} is {info.st_size:,} bytes; the limit is 16 MiB"
+            raise fault(Rule.LIMIT, cause, "Make the file smaller.", Place(path))
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def read(path: Path, syntax: Syntax) -> Source | None:
+    raw = read_bytes(path)
+    return None if raw is None else parse(raw, syntax, path)
+
+
+def decode(raw: bytes, path: Path) -> str:
+    try:
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        place = Place(path, raw.count(b"\n", 0, error.start) + 1, 1)
+        cause = f"{path.name} is not UTF-8 text"
+        raise fault(Rule.SYNTAX, cause, "Save it with the UTF-8 encoding.", place) from None
+
+
+def parse(raw: bytes, syntax: Syntax, path: Path) -> Source:
+    text = decode(raw, path)
+    try:
+        value = _loads(text, syntax) if text.strip() else {}
+        _check_depth(value)
+    except RecursionError:
+        cause = f"{path.name} nests deeper than the limit of {MAX_DEPTH} levels"
+        raise fault(Rule.LIMIT, cause, "Flatten the value.", Place(path)) from None
+    except ValueError as error:
+        raise _syntax_fault(text, syntax, path, str(error)) from None
+    if not isinstance(value, dict):
+        cause = f"{path.name} must hold one JSON object"
+        raise fault(Rule.INVALID_VALUE, cause, "Put the content in `{ }`.", Place(path, 1, 1))
+    return Source(path, syntax, text, value)
+
+
+def _loads(text: str, syntax: Syntax) -> Any:
+    if syntax == "toml":
+        return tomllib.loads(text)
+    try:
+        return json.loads(text)
+    except ValueError:
+        if syntax == "json":
+            raise
+    import pyjson5
+
+    try:
+        return pyjson5.decode(text, maxdepth=MAX_DEPTH)
+    except pyjson5.Json5NestingTooDeep:
+        raise RecursionError from None
+    except pyjson5.Json5Exception as error:
+        raise ValueError(error.message) from None
+
+
+def _check_depth(value: Any) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if type(child) in (dict, list)
+        ]
+    if level:
+        raise RecursionError
+
+
+def _syntax_fault(text: str, syntax: Syntax, path: Path, message: str) -> Fault:
+    from mj.schema.positions import line_and_column
+
+    if found := re.search(r"line (\d+),? column (\d+)\)?( \(char \d+\))?$", message):
+        line, column = int(found[1]), int(found[2])
+    elif found := re.search(r"near (\d+)", message):
+        line, column = line_and_column(text[: max(int(found[1]) - 1, 0)])
+    else:
+        line, column = line_and_column(text.rstrip())
+    written = text.split("\n")[line - 1].strip()
+    if re.search("[\u201c\u201d\u2018\u2019]", written):
+        remedy = 'Replace the curly quotes with straight ones (").'
+    elif re.search("[\u00a0\u200b\ufeff]", text.split("\n")[line - 1]):
+        remedy = "Remove the no-break or invisible space from this line."
+    elif written.startswith(("<<<<<<<", "=======", ">>>>>>>")):
+        remedy = "Resolve the merge conflict."
+    elif message.startswith(("Cannot overwrite", "Cannot declare", "Duplicate")):
+        remedy = "This key or table is defined twice; remove one."
+    elif "\\" in written:
+        remedy = "Check the quotes on this line, and write a backslash in a string as \\\\."
+    elif syntax == "json":
+        remedy = "Check the commas, quotes and brackets here. JSON has no comments or trailing commas."
+    else:
+        remedy = "Check the quotes, commas and brackets here. Text values need quotes."
+    cause = f"{path.name} is not valid {syntax.upper()}"
+    return fault(Rule.SYNTAX, cause, remedy, Place(path, line, column))
+
+
+def dump(value: Table, syntax: Syntax, like: Source | None = None) -> bytes:
+    """`value` as a file. An unchanged `like` keeps its text, and a TOML one its comments."""
+    if like and json.dumps(like.value, default=repr) == json.dumps(value, default=repr):
+        return like.text.encode() if like.text.strip() or syntax == "toml" else b"{}\n"
+    if syntax == "toml":
+        return _dump_toml(value, like).encode()
+    # A lone surrogate, which JavaScript writes freely, goes back out as the escape it came in as.
+    text = json.dumps(value, indent=2, ensure_ascii=False, default=str) + "\n"
+    return text.encode(errors="backslashreplace")
+
+
+def _dump_toml(value: Table, like: Source | None) -> str:
+    import tomlkit
+    from tomlkit.exceptions import TOMLKitError
+
+    if like:
+        # tomlkit can misplace a key among dotted and split tables, so read its work back.
+        try:
+            document = tomlkit.parse(like.text)
+            _edit(document, like.value, value)
+            text = document.as_string()
+            if canonical(tomllib.loads(text)) == canonical(value):
+                return text
+        except (TOMLKitError, ValueError, KeyError):
+            pass
+    return tomlkit.dumps(value)
+
+
+def _edit(table: Any, old: Table, new: Table) -> None:
+    for name in old.keys() - new.keys():
+        del table[name]
+    for name, value in new.items():
+        if isinstance(value, dict) and isinstance(old.get(name), dict):
+            _edit(table[name], old[name], value)
+        elif name not in old or canonical(old[name]) != canonical(value):
+            table[name] = value

@@ -1,0 +1,204 @@
+"""Loads config.toml and config.local.toml into a Config."""
+
+from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from mj.schema import documents
+from mj.schema.config import MAX_SESSIONS, PASSED_OVER, Config, Session, TopLevel
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, suggest
+from mj.schema.documents import Source, place_in
+from mj.schema.locations import LOCAL_FILE
+from mj.schema.profiles import FOREIGN_KINDS, LOCALHOST, Profile, SessionGroup
+from mj.schema.targets import (
+    FUSED_KINDS,
+    IMPLICIT_TARGETS,
+    LOCAL,
+    Machine,
+    SshMachine,
+    Target,
+    machine_model,
+)
+from mj.schema.validation import ID_REMEDY, Model, is_id, validate
+from mj.schema.values import Key, Table, dotted, layer, lookup
+from mj.schema.version import VERSION
+
+# A reference in config.local.toml replaces the shared one instead of merging with it.
+_REFERENCES = [("*", "*", "environment", "*")]
+
+
+def load(path: Path, user_home: Path) -> Config:
+    """Raises Fault for a fault at the top level. Any other marks its own table as broken."""
+    found = (documents.read(file, "toml") for file in (path, path.with_name(LOCAL_FILE)))
+    layers = [source for source in found if source]
+    merged: Table = reduce(lambda low, high: layer(low, high.value, whole=_REFERENCES), layers, {})
+    _check_required_version(merged.get("requires_mj"), layers)
+    ours = {key: value for key, value in merged.items() if key not in PASSED_OVER}
+    config = Config(path, layers, validate(TopLevel, ours, (), layers), user_home)
+    if not config.top.profiles:
+        remedy = 'Add one, such as [profiles.codex] with kind = "codex" and home = "~/.codex".'
+        raise fault(Rule.NO_PROFILES, f"{path.name} has no profiles", remedy, Place(path, 1, 1))
+    if default := config.top.default_profile:
+        _require_name(config, ("default_profile",), default, "profile", config.top.profiles)
+
+    config.machines[LOCAL] = Machine.model_construct(kind=LOCAL)
+    for name, kind in IMPLICIT_TARGETS.items():
+        if name not in config.top.targets:
+            config.targets[name] = Target.model_construct(kind=kind)  # type: ignore[arg-type]
+    _load_section(config, "machines", _add_machine)
+    _load_section(config, "targets", _add_target)
+    _load_section(config, "profiles", _add_profile)
+    _load_section(config, "sessions", _add_sessions)
+    if len(config.sessions) > MAX_SESSIONS:
+        raise _too_many_sessions(config, ("sessions",))
+    return config
+
+
+def _check_required_version(required: Any, layers: list[Source]) -> None:
+    if not isinstance(required, str):
+        return
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    try:
+        if VERSION in SpecifierSet(required):
+            return
+        rule, remedy = Rule.MJ_TOO_OLD, "Install a version of mj that it allows."
+        cause = f"this config needs mj {required}, and this is mj {VERSION}"
+    except InvalidSpecifier:
+        rule, remedy = Rule.INVALID_VALUE, 'Write it like requires_mj = ">=0.1".'
+        cause = "`requires_mj` is not a version range"
+    raise fault(rule, cause, remedy, place_in(layers, ("requires_mj",)))
+
+
+def _load_section(config: Config, section: str, add: Callable[[Config, str, Any], None]) -> None:
+    for name, table in getattr(config.top, section).items():
+        try:
+            if not is_id(name):
+                raise _invalid(config, (section, name), "is not a valid id", ID_REMEDY)
+            add(config, name, table)
+        except Fault as failure:
+            config.broken.add((section, name))
+            config.diagnostics.setdefault((section, name), []).extend(failure.diagnostics)
+
+
+def _invalid(config: Config, key: Key, problem: str, remedy: str) -> Fault:
+    return fault(Rule.INVALID_VALUE, f"`{dotted(key)}` {problem}", remedy, config.place(*key))
+
+
+def _ignore(config: Config, key: Key, why: str, remedy: str) -> None:
+    warning = Diagnostic(Rule.IGNORED, f"`{dotted(key)}` {why}", remedy, config.place(*key))
+    config.diagnostics.setdefault((key[0], key[1]), []).append(warning)
+
+
+def _ignore_unknown(config: Config, at: Key, table: Table, *models: type[Model]) -> None:
+    known = [name for model in models for name in model.model_fields]
+    for name in table:
+        if name not in known:
+            _ignore(config, (*at, name), "is not a key that mj knows", suggest(name, known))
+
+
+def _is_foreign(config: Config, at: tuple[str, str], table: Any, kinds: Key) -> bool:
+    if (kind := lookup(table, "kind")) in kinds:
+        why = f"is {kind}, which mj does not support, so the table is skipped"
+        _ignore(config, (*at, "kind"), why, "Remove the table to silence this.")
+        config.foreign.add(at)
+    return at in config.foreign
+
+
+def _require_name(config: Config, key: Key, name: str, noun: str, known: Table) -> None:
+    if name not in known:
+        cause = f"`{dotted(key)}` names the {noun} `{name}`, which is not defined"
+        raise fault(Rule.UNKNOWN_NAME, cause, suggest(name, known), config.place(*key))
+
+
+def _add_machine(config: Config, name: str, table: Any) -> None:
+    at, model = ("machines", name), machine_model(table)
+    machine = validate(model, table, at, config.layers)
+    _ignore_unknown(config, at, table, model)
+    if (name == LOCAL) != (machine.kind == LOCAL):
+        problem = "does not fit the id: only the machine `local` has the kind local"
+        raise _invalid(config, (*at, "kind"), problem, "Change the id or the kind.")
+    if isinstance(machine, SshMachine):
+        connection = {"kind", "host", "user", "identity_file", "extra_args"}
+        for other_name, other in config.machines.items():
+            if other.model_dump(include=connection) == machine.model_dump(include=connection):
+                problem = f"is the same connection as the machine `{other_name}`"
+                raise _invalid(config, at, problem, "Keep one, and point both targets at it.")
+    config.machines[name] = machine
+
+
+def _add_target(config: Config, name: str, table: Any) -> None:
+    at = ("targets", name)
+    if _is_foreign(config, at, table, ("nitro",)):
+        return
+    if str(lookup(table, "kind")) in FUSED_KINDS:
+        target, machine = _split_fused_target(config, name, table)
+    else:
+        target = validate(Target, table, at, config.layers)
+        _ignore_unknown(config, at, table, Target)
+        known = {LOCAL: None, **config.top.machines}
+        _require_name(config, (*at, "machine"), target.machine, "machine", known)
+        if target.machine not in config.machines:
+            raise Fault(*config.diagnostics["machines", target.machine])
+        machine = config.machines[target.machine]
+    if misfit := target.misfit(machine):
+        raise _invalid(config, (*at, misfit[0]), misfit[1], "Remove the key.")
+    if target.kind == "bare" and target.environment:
+        why = "has no effect on a bare target"
+        _ignore(config, (*at, "environment"), why, "Move it to the profile's `environment`.")
+    config.targets[name] = target
+
+
+def _split_fused_target(config: Config, name: str, table: Table) -> tuple[Target, Machine]:
+    at = ("targets", name)
+    machine_kind, target_kind = FUSED_KINDS[table["kind"]]
+    if config.top.version > 11:
+        remedy = f'Use kind = "{target_kind}", with the host in a [machines.*] table.'
+        raise _invalid(config, (*at, "kind"), "is a kind of config version 11 or lower", remedy)
+    if table["kind"] == "ssh-bare" and "permissions" not in table:
+        raise _invalid(config, at, "has no `permissions`", 'Set it to "guardian" or "yolo".')
+    machine_table = table | {"kind": machine_kind}
+    machine = validate(machine_model(machine_table), machine_table, at, config.layers)
+    _ignore_unknown(config, at, table, Target, type(machine))
+    # No id holds a colon, so this machine's name cannot clash with a declared one.
+    machine_name = LOCAL if machine_kind == LOCAL else f"target:{name}"
+    config.machines.setdefault(machine_name, machine)
+    target_table = table | {"kind": target_kind, "machine": machine_name, "build_cache": None}
+    return validate(Target, target_table, at, config.layers), machine
+
+
+def _add_profile(config: Config, name: str, table: Any) -> None:
+    at = ("profiles", name)
+    _add_session(config, at, Session(name, name, LOCALHOST))
+    if not _is_foreign(config, at, table, FOREIGN_KINDS):
+        config.profiles[name] = validate(Profile, table, at, config.layers)
+
+
+def _add_sessions(config: Config, name: str, table: Any) -> None:
+    at = ("sessions", name)
+    group = validate(SessionGroup, table, at, config.layers)
+    _require_name(config, (*at, "profile"), group.profile, "profile", config.top.profiles)
+    targets = IMPLICIT_TARGETS | config.top.targets
+    _require_name(config, (*at, "target"), group.target, "target", targets)
+    if (group.count or 0) > MAX_SESSIONS:
+        raise _too_many_sessions(config, (*at, "count"))
+    ids = [name] if group.count is None else [f"{name}-{n + 1}" for n in range(group.count)]
+    if ids and not is_id(ids[-1]):
+        raise _invalid(config, at, "is too long with its number added", ID_REMEDY)
+    for session_id in ids:
+        _add_session(config, at, Session(session_id, group.profile, group.target, name))
+
+
+def _add_session(config: Config, at: Key, session: Session) -> None:
+    if other := config.session_named(session.id):
+        owner = f"[sessions.{other.group}]" if other.group else f"the profile `{other.profile}`"
+        cause = f"the session `{session.id}` has the same id as the session of {owner}"
+        remedy = "Rename one of them. Ids must differ in more than case."
+        raise fault(Rule.NAME_CLASH, cause, remedy, config.place(*at))
+    config.sessions[session.id.lower()] = session
+
+
+def _too_many_sessions(config: Config, key: Key) -> Fault:
+    cause = f"the config declares more than the limit of {MAX_SESSIONS:,} sessions"
+    return fault(Rule.LIMIT, cause, "Lower the counts.", config.place(*key))

@@ -1,0 +1,87 @@
+"""Hides what may be a secret before it is shown."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from mj.schema.values import Location, strings_in
+
+MASK = "(sensitive)"
+
+_NAME = r"api[_-]?key|token(?!s|_limit|_budget)|secret|passw(?:or)?d|passphrase|credential|bearer"
+_CREDENTIAL_NAME = re.compile(
+    rf"(?i:{_NAME}|authorization|cookie|(?:^|[_.-])(?:key|pat|pass|pwd|auth)$)|[a-z]Key$"
+)
+# These name a variable or a store; they hold no secret themselves.
+_POINTERS = re.compile(r"(?i)^env_key$|_env_var$|_store$")
+_SECRET_TABLES = {"env", "environment", "headers", "http_headers", "custom_headers", "set"}
+_SECRET_TABLES |= {"query_params", "httpheaders"}
+
+_TOKEN_SHAPE = re.compile(
+    r"\b(?:(?:sk|pk|rk|xai|gsk|hf|npm|glpat|gh[pousr]|github_pat|xox[a-z])[-_][\w-]{8,}"
+    r"|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w.-]+|[0-9a-f]{32}\.\w{16})"
+    r"|^[A-Za-z0-9+/]{60,}={0,2}$"
+)
+_URL_USER = re.compile(r"(?<=://)[^\s/]{1,2000}(?=@)")
+_URL_QUERY = re.compile(r"(://[^\s?#]{1,2000}[?#])[^\s\"'`)>]+")
+_ASSIGNED = re.compile(
+    rf"""(?ix)(
+        (?:{_NAME}|authorization|cookie|[_-]key\b)[\w-]{{0,40}}["']?[ \t]{{0,9}}[:=][ \t]{{0,9}}
+        (?:(?:bearer|basic|token)[ \t])?
+      | --[\w-]{{0,40}}(?:{_NAME}|key)[ \t] | \bbearer[ \t]
+    )(?:"[^"]*"|'[^']*'|[^\s"']+)"""
+)
+
+
+def is_credential_name(name: str) -> bool:
+    return bool(_CREDENTIAL_NAME.search(name)) and not _POINTERS.search(name)
+
+
+def is_secret_key(key: Location) -> bool:
+    names = [part for part in key if isinstance(part, str)]
+    return any(name.lower() in _SECRET_TABLES for name in names[:-1]) or any(
+        map(is_credential_name, names[-1:])
+    )
+
+
+def secrets_in(value: Any) -> set[str]:
+    """The strings of a settings value that lie under a credential's name."""
+    return {
+        text
+        for key, text in strings_in(value)
+        if key and isinstance(key[-1], str) and is_credential_name(key[-1])
+    }
+
+
+class Masker:
+    """Masks by name and by shape, and also the `known` secrets wherever they stand."""
+
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        self._known = sorted({text for text in known if len(text) >= 6}, key=len, reverse=True)
+
+    def text(self, text: str) -> str:
+        for secret in self._known:
+            text = text.replace(secret, MASK)
+        text = _URL_QUERY.sub(rf"\1{MASK}", _URL_USER.sub(MASK, text))
+        return _ASSIGNED.sub(rf"\1{MASK}", _TOKEN_SHAPE.sub(MASK, text))
+
+    def value(self, key: Location, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self.text(name): self.value((*key, name), item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [
+                MASK if _announces_secret(previous) else self.value(key, item)
+                for previous, item in zip([None, *value], value, strict=False)
+            ]
+        if value is None or isinstance(value, bool):
+            return value
+        if is_secret_key(key):
+            return MASK
+        return value if isinstance(value, int | float) else self.text(str(value))
+
+
+def _announces_secret(argument: Any) -> bool:
+    """Whether the next word of a command line is a credential, as after `--api-key`."""
+    if not isinstance(argument, str) or not argument.startswith("-") or "=" in argument:
+        return False
+    return argument in ("-H", "--header", "-e", "--env", "-p", "-u") or is_credential_name(argument)

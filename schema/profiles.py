@@ -1,0 +1,105 @@
+"""`[profiles.*]` and `[sessions.*]`."""
+
+import json
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from mj.schema.secrets import Environment
+from mj.schema.validation import Model, Text, invalid, must
+
+# Kinds that a Mjolnir config may hold and mj has no harness for.
+FOREIGN_KINDS = ("mimo", "antigravity")
+LOCALHOST = "localhost"
+
+Kind = Annotated[
+    Literal["codex", "claude", "kimi", "grok", "muse", "opencode", "dsh"],
+    BeforeValidator(lambda kind: "opencode" if kind == "open-code" else kind),
+]
+PathText = Annotated[
+    Text,
+    must(
+        lambda path: not re.match(r"~[^/]|\$", path),
+        "starts with something that mj does not expand",
+        "Start it with `~/` or `/`, or make it relative to the config's folder.",
+    ),
+]
+RoleArn = Annotated[
+    str,
+    must(
+        re.compile(r"arn:[^:\s]+:iam::\d{12}:role/\S+").fullmatch,
+        "is not a role's ARN",
+        "Write it as arn:aws:iam::ACCOUNT:role/NAME, with a 12-digit account.",
+    ),
+]
+Arn = Annotated[str, must(re.compile("arn:").match, "is not an ARN", "Start it with `arn:`.")]
+CodexProfileName = Annotated[
+    str,
+    must(
+        re.compile(r"[A-Za-z0-9_-]+").fullmatch,
+        "is not a name that `codex -p` takes",
+        "Use only ASCII letters, digits, `-` and `_`, and leave out `.config.toml`.",
+    ),
+]
+
+
+def _is_json_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+Policy = Annotated[str, must(_is_json_object, "is not a JSON object", "Give an IAM policy's JSON.")]
+
+
+class AwsRole(Model):
+    role_arn: RoleArn
+    session_policy: Policy | None = None
+    session_policy_arns: list[Arn] = Field(default_factory=list)
+    duration_seconds: int = Field(3600, ge=0)
+    source_identity: bool = False
+
+
+class Profile(Model):
+    kind: Kind
+    home: PathText | None = None
+    files: PathText | None = None
+    settings: dict[str, Any] = Field(default_factory=dict)
+    environment: Environment = Field(default_factory=dict)
+    enabled: bool = True
+    optional: bool = False
+    auth: Literal["login", "api-key"] | None = None
+    account: Text | None = None
+    directories: list[PathText] = Field(default_factory=list)
+    codex_profile: CodexProfileName | None = None
+    guardian_review_model: Text | None = None
+
+    # Mjolnir's keys, which are checked and have no effect on a local session.
+    aws: AwsRole | None = None
+    models: list[str] = Field(default_factory=list)
+    context_window_bytes: int | None = Field(None, ge=32768)
+    muse_auto_review: bool | None = None
+    claude_permission_mode: Literal["auto", "accept-edits", "manual"] | None = None
+    mjolnir_guardian: bool = True
+    load_balancing_may_consume_credits: bool = False
+    subagents: Any = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _explain_former_spellings(cls, table: Any) -> Any:
+        if isinstance(table, dict):
+            if table.get("kind") == "deepseek":
+                raise invalid("names a harness that is gone", 'Use kind = "dsh".', "kind")
+            for key in ("model", "reasoning_effort"):
+                if key in table:
+                    remedy = "Set it in the profile's `settings` table, under the harness's own key."
+                    raise invalid("is the harness's choice, not the profile's", remedy, key)
+        return table
+
+
+class SessionGroup(Model):
+    profile: Text
+    target: Text = LOCALHOST
+    count: int | None = Field(None, ge=0)

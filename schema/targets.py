@@ -1,0 +1,115 @@
+"""`[machines.*]` and `[targets.*]`: where sessions run."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from mj.schema.secrets import Environment
+from mj.schema.validation import Model, Text, Word, invalid, must
+from mj.schema.values import Table
+
+LOCAL = "local"
+IMPLICIT_TARGETS = {
+    "localhost": "bare",
+    "podman": "podman",
+    "docker": "docker",
+    "apple-container": "apple-container",
+}
+# Up to config version 11 a target named its machine's kind too, and held the machine's keys.
+FUSED_KINDS = {
+    "local-bare": ("local", "bare"),
+    "local-podman": ("local", "podman"),
+    "local-docker": ("local", "docker"),
+    "ssh-bare": ("ssh", "bare"),
+    "ssh-podman": ("ssh", "podman"),
+    "ssh-docker": ("ssh", "docker"),
+    "aws-ec2": ("aws-ec2", "bare"),
+}
+
+
+class Lenient(Model):
+    """Mjolnir passes over unknown keys in these tables, so here they are only a warning."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class Machine(Lenient):
+    kind: Literal["local", "ssh", "aws-ec2"]
+    build_cache: Table | None = None
+
+
+class SshMachine(Machine):
+    host: Word
+    user: (
+        Annotated[Word, must(lambda user: "@" not in user, "holds `@`", "Put the host in `host`.")]
+        | None
+    ) = None
+    identity_file: Text | None = None
+    extra_args: list[str] = Field(default_factory=list)
+    workspace_prefix: Annotated[
+        Text,
+        must(
+            lambda path: path.rstrip("/") not in ("", ".", "~") and ".." not in path.split("/"),
+            "is not a folder of its own",
+            "Name a folder below the home directory, without `..`.",
+        ),
+    ] = ".local/share/hel/workspaces"
+
+
+class Ec2Machine(Machine):
+    region: Text
+    launch_template: Text
+    ssh_user: Word
+    aws_profile: Text | None = None
+    launch_template_version: Text | None = None
+    address_source: Literal["public-dns", "public-ip", "private-dns", "private-ip"] = "public-dns"
+    identity_file: Text | None = None
+    ssh_args: list[str] = Field(default_factory=list)
+
+
+def machine_model(table: Any) -> type[Machine]:
+    models: Mapping[str, type[Machine]] = {"ssh": SshMachine, "aws-ec2": Ec2Machine}
+    return models.get(str(table.get("kind")), Machine) if isinstance(table, dict) else Machine
+
+
+class Storage(Lenient):
+    kind: Literal["podman-volume", "container-layer", "host-helper"] = "podman-volume"
+    root: Text | None = None
+    helper: str | list[str] | None = None
+
+    @model_validator(mode="after")
+    def _helper_is_named(self) -> Self:
+        if self.kind == "host-helper" and not (self.root and self.helper):
+            raise invalid("is a host helper without `root` and `helper`", "Add both.")
+        return self
+
+
+class Target(Lenient):
+    kind: Literal["bare", "podman", "docker", "apple-container"]
+    machine: Text = LOCAL
+    enabled: bool = True
+    permissions: Literal["guardian", "yolo"] | None = None
+    image: Text | None = None
+    pull_policy: Literal["auto", "always", "newer", "missing", "never"] = "auto"
+    platform: Text | None = None
+    cpus: Text | None = None
+    memory: Text | None = None
+    environment: Environment = Field(default_factory=dict)
+    workspace_storage: Storage | None = None
+    build_cache: Table | None = None
+    subagents: Any = None
+
+    def misfit(self, machine: Machine) -> tuple[str, str] | None:
+        """The key that does not suit this kind of target on `machine`, and why."""
+        bare = self.kind == "bare"
+        if self.permissions and not (bare and machine.kind == "ssh"):
+            return "permissions", "applies only to a bare target on an SSH machine"
+        if not bare and machine.kind == "aws-ec2":
+            return "machine", "is an EC2 machine, which runs no containers"
+        if not bare and self.build_cache is not None:
+            return "build_cache", "belongs to the machine, not to a container"
+        storage = self.workspace_storage
+        if storage and storage.kind != "podman-volume" and self.kind != "podman":
+            return "workspace_storage", "applies only to Podman"
+        return None
