@@ -24,5 +24,12 @@ def bundled_prompt(program: str, search_path: str) -> str | None:
                 key=lambda m: ("{{" in m.get("base_instructions", ""), bool(m.get("tool_mode"))),
             )
             return next((str(text) for m in models if (text := m.get("base_instructions"))), None)
-        except (OSError, subprocess.SubprocessError, ValueError, LookupError, TypeError, AttributeError):
+        except (
+            OSError,
+            subprocess.SubprocessError,
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+        ):
             return None

@@ -44,12 +44,16 @@ def exchange(method: str, url: str, seconds: float, **request: Any) -> Reply:
                         return
                 outcome.append(Reply(response.status_code, bytes(body)))
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            why = "its certificate is not trusted" if "CERTIFICATE" in str(error) else "no connection"
+            why = (
+                "its certificate is not trusted" if "CERTIFICATE" in str(error) else "no connection"
+            )
             outcome.append(Unreachable(why, sent=False))
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError, ValueError):
             outcome.append(Unreachable("its URL, key or headers are not valid in HTTP", sent=False))
         except (ImportError, OSError):
-            outcome.append(Unreachable("the proxy or certificate settings are unusable", sent=False))
+            outcome.append(
+                Unreachable("the proxy or certificate settings are unusable", sent=False)
+            )
         except httpx.TimeoutException:
             pass
         except httpx.HTTPError:

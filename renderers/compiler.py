@@ -2,7 +2,6 @@
 
 import os
 
-
 from mj.renderers.draft import Draft, Surroundings
 from mj.renderers.harnesses import harness_for
 from mj.renderers.harnesses.base import Harness
@@ -37,7 +36,9 @@ def check_table(name: str, around: Surroundings) -> list[Diagnostic]:
             report(f"`{key}` does not apply to a {harness.title} profile", "Remove it.", key)
     for variable in profile.environment:
         if remedy := harness.reserved_variables().get(variable):
-            report(f"mj sets {variable} for {harness.title} itself", remedy, "environment", variable)
+            report(
+                f"mj sets {variable} for {harness.title} itself", remedy, "environment", variable
+            )
     if harness.uses_xdg and around.home_of(name).name != harness.kind:
         cause = f"{harness.title} finds its home only in a folder named `{harness.kind}`"
         report(cause, f"Use a home such as ~/accounts/{name}/{harness.kind}.", "home")
@@ -47,7 +48,7 @@ def check_table(name: str, around: Surroundings) -> list[Diagnostic]:
 def resolve(name: str, around: Surroundings) -> Draft:
     """Read the profile's sources. Raises Fault with all that is wrong with them."""
     harness = harness_for(around.config.profiles[name].kind)
-    draft = Draft(name, around, (*harness.own_folders, *harness.never_staged))
+    draft = Draft(name, around, (*harness.own_folders, *harness.never_staged, *harness.login_files))
     try:
         _check_roots(draft, harness)
         harness.resolve(draft)
@@ -80,11 +81,13 @@ def render(draft: Draft, facts: Facts) -> Desired:
         variables=draft.variables,
         removed=frozenset(draft.removed),
         declared={
-            name: f"from_env {value.name}" if isinstance(value, FromEnv) else draft.declared(name) or ""
+            name: f"from_env {value.name}"
+            if isinstance(value, FromEnv)
+            else draft.declared(name) or ""
             for name, value in draft.profile.environment.items()
         },
         secrets=frozenset(secrets),
-        sources=frozenset(draft.consulted | draft.walker.links),
+        sources=frozenset(draft.consulted | draft.walker.visited),
     )
 
 
@@ -108,7 +111,7 @@ def _check_roots(draft: Draft, harness: Harness) -> None:
 
 def _stage_entries(draft: Draft, harness: Harness) -> None:
     if draft.overlay:
-        draft.consulted.add(str(draft.overlay))
+        draft.consulted.add(f"{draft.overlay}/")
         try:
             names = set(os.listdir(draft.overlay)) - {".git", ".DS_Store"} - harness.entries.keys()
         except OSError as error:
@@ -116,7 +119,7 @@ def _stage_entries(draft: Draft, harness: Harness) -> None:
         for name in sorted(names):
             for relative, source, mode in draft.walker.walk(draft.overlay, name):
                 draft.files[relative] = File(source, mode)
-        for name in harness.never_staged:
+        for name in (*harness.never_staged, *harness.login_files):
             if os.path.lexists(path := draft.overlay / name):
                 cause = f"{name} in `files` is not staged: logins and state belong in the home"
                 draft.report(Rule.ENTRY_SKIPPED, cause, "Move it out of git.", Place(path))

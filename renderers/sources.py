@@ -30,7 +30,8 @@ class Walker:
 
     def __init__(self, staged_homes: Path, withheld: Callable[[str], bool]) -> None:
         self.warnings: list[Diagnostic] = []
-        self.links: set[str] = set()
+        # The folders that were listed, and the targets of links.
+        self.visited: set[str] = set()
         self._staged_homes = staged_homes
         self._withheld = withheld
         self._files = self._folders = self._bytes = 0
@@ -72,7 +73,7 @@ class Walker:
             return
         if is_link:
             self.check_overlap(Path(path), lambda: Place(Path(path)))
-            self.links.add(os.path.realpath(path))
+            self.visited.add(os.path.realpath(path))
         if stat.S_ISREG(info.st_mode):
             self._files += 1
             self._bytes += info.st_size
@@ -80,6 +81,7 @@ class Walker:
             yield relative, path, info.st_mode & 0o755 | 0o600
         elif stat.S_ISDIR(info.st_mode):
             self._folders += 1
+            self.visited |= {path, f"{path}/"}
             self._check_limits(path, relative)
             with os.scandir(path) as listing:
                 children = sorted((child.name, child.is_symlink()) for child in listing)

@@ -52,6 +52,8 @@ class Session:
     target: str
     # The `[sessions.*]` table that declares it, if one does.
     group: str | None = None
+    # False for a session made by `mj new`.
+    declared: bool = True
 
 
 @dataclass

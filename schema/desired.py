@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from mj.schema.documents import Source, Syntax
 from mj.schema.logins import Lock, Slot
@@ -12,6 +12,8 @@ from mj.schema.values import Key, Table
 
 # Stands for a session's own home, so that a profile is compiled once for all its sessions.
 STAGED_HOME = "/\0staged-home"
+
+Verb = Literal["create", "update", "delete"]
 
 
 class Policy(StrEnum):
@@ -76,5 +78,5 @@ class Desired:
     # The profile's `environment`, as far as it is the same for every caller.
     declared: dict[str, str] = field(repr=False)
     secrets: frozenset[str] = field(repr=False)
-    # Every source path that was consulted, for the loop to watch.
+    # Every source path that was consulted, for the loop to watch. A listed folder ends in `/`.
     sources: frozenset[str]

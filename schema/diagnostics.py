@@ -40,6 +40,7 @@ class Rule(Enum):
     LOGIN_SUSPECT = "MJ308", "warning", "login may have ended"
     LOGIN_NOT_RENEWED = "MJ309", "warning", "login not renewed"
     LOGIN_HIDDEN = "MJ310", "error", "login out of reach"
+    LOGIN_SET_ASIDE = "MJ311", "warning", "login set aside"
 
     NO_CATALOG = "MJ401", "error", "no model catalog"
     STALE_CATALOG = "MJ402", "warning", "using a cached model catalog"
@@ -55,6 +56,9 @@ class Rule(Enum):
     REFUSED = "MJ508", "error", "refused"
     UNSUPPORTED_TARGET = "MJ509", "error", "target not supported"
     HOME_UNREADABLE = "MJ510", "error", "cannot read a staged home"
+    POLLING = "MJ511", "warning", "no file events"
+    NOT_INSTALLED = "MJ512", "warning", "harness not installed"
+    NOT_COPIED = "MJ513", "warning", "conversation not copied"
 
     def __init__(self, code: str, severity: str, title: str) -> None:
         self.code = code

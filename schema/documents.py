@@ -157,7 +157,9 @@ def _syntax_fault(text: str, syntax: Syntax, path: Path, message: str) -> Fault:
     elif "\\" in written:
         remedy = "Check the quotes on this line, and write a backslash in a string as \\\\."
     elif syntax == "json":
-        remedy = "Check the commas, quotes and brackets here. JSON has no comments or trailing commas."
+        remedy = (
+            "Check the commas, quotes and brackets here. JSON has no comments or trailing commas."
+        )
     else:
         remedy = "Check the quotes, commas and brackets here. Text values need quotes."
     cause = f"{path.name} is not valid {syntax.upper()}"

@@ -1,6 +1,7 @@
 """Loads config.toml and config.local.toml into a Config."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,7 @@ def load(path: Path, user_home: Path) -> Config:
     config.machines[LOCAL] = Machine.model_construct(kind=LOCAL)
     for name, kind in IMPLICIT_TARGETS.items():
         if name not in config.top.targets:
-            config.targets[name] = Target.model_construct(kind=kind)  # type: ignore[arg-type]
+            config.targets[name] = Target.model_construct(kind=kind)
     _load_section(config, "machines", _add_machine)
     _load_section(config, "targets", _add_target)
     _load_section(config, "profiles", _add_profile)
@@ -79,7 +80,12 @@ def _load_section(config: Config, section: str, add: Callable[[Config, str, Any]
             add(config, name, table)
         except Fault as failure:
             config.broken.add((section, name))
-            config.diagnostics.setdefault((section, name), []).extend(failure.diagnostics)
+            _note(config, (section, name), failure.diagnostics)
+
+
+def _note(config: Config, table: tuple[str, str], found: list[Diagnostic]) -> None:
+    profile = table[1] if table[0] == "profiles" else None
+    config.diagnostics.setdefault(table, []).extend(replace(one, profile=profile) for one in found)
 
 
 def _invalid(config: Config, key: Key, problem: str, remedy: str) -> Fault:
@@ -88,7 +94,7 @@ def _invalid(config: Config, key: Key, problem: str, remedy: str) -> Fault:
 
 def _ignore(config: Config, key: Key, why: str, remedy: str) -> None:
     warning = Diagnostic(Rule.IGNORED, f"`{dotted(key)}` {why}", remedy, config.place(*key))
-    config.diagnostics.setdefault((key[0], key[1]), []).append(warning)
+    _note(config, (key[0], key[1]), [warning])
 
 
 def _ignore_unknown(config: Config, at: Key, table: Table, *models: type[Model]) -> None:

@@ -31,6 +31,7 @@ _ASSIGNED = re.compile(
       | --[\w-]{{0,40}}(?:{_NAME}|key)[ \t] | \bbearer[ \t]
     )(?:"[^"]*"|'[^']*'|[^\s"']+)"""
 )
+_VARIABLE = re.compile(r"""^(\s*(?:export \w+=|[A-Z][A-Z0-9]*_[A-Z0-9_]+["']?\s*[:=]\s*))\S.*""")
 
 
 def is_credential_name(name: str) -> bool:
@@ -64,6 +65,10 @@ class Masker:
             text = text.replace(secret, MASK)
         text = _URL_QUERY.sub(rf"\1{MASK}", _URL_USER.sub(MASK, text))
         return _ASSIGNED.sub(rf"\1{MASK}", _TOKEN_SHAPE.sub(MASK, text))
+
+    def line(self, line: str) -> str:
+        """A line of a script or of front matter, where any variable may hold a secret."""
+        return _VARIABLE.sub(rf"\1{MASK}", self.text(line))
 
     def value(self, key: Location, value: Any) -> Any:
         if isinstance(value, dict):

@@ -94,7 +94,9 @@ class Profile(Model):
                 raise invalid("names a harness that is gone", 'Use kind = "dsh".', "kind")
             for key in ("model", "reasoning_effort"):
                 if key in table:
-                    remedy = "Set it in the profile's `settings` table, under the harness's own key."
+                    remedy = (
+                        "Set it in the profile's `settings` table, under the harness's own key."
+                    )
                     raise invalid("is the harness's choice, not the profile's", remedy, key)
         return table
 

@@ -97,7 +97,9 @@ def dotted(key: Location) -> str:
     return spelt.removeprefix(".")
 
 
-def layer(base: Table, over: Table, *, sets: Iterable[Key] = (), whole: Iterable[Key] = ()) -> Table:
+def layer(
+    base: Table, over: Table, *, sets: Iterable[Key] = (), whole: Iterable[Key] = ()
+) -> Table:
     """Lay `over` on `base`, changing neither.
 
     Tables merge and anything else replaces, except that arrays at `sets` are joined and tables

@@ -72,7 +72,9 @@ def built_path(work: str, number: int) -> str:
 def build(job: Job, contents: Contents, *, flush_each: bool) -> dict[str, tuple[Stamp, str]]:
     """Returns what the home's index should learn once the files are published."""
     folder = f"{job['work']}/build"
-    safe.make_private_folders(folder)
+    safe.make_private_folders(job["work"])
+    # Fails if an earlier apply's folder is still there: it may hold displaced content.
+    os.mkdir(folder, 0o700)
     try:
         built: dict[str, tuple[Stamp, str]] = {}
         for number, swap in enumerate(job["swaps"]):

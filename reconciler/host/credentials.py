@@ -12,7 +12,7 @@ import os
 import sqlite3
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import quote
@@ -20,6 +20,7 @@ from urllib.parse import quote
 from . import safe
 
 Row = dict[str, Any]
+_RESERVED_BYTES = 1 << 16
 _WAITING = "mjolnir-credentials.json"
 
 
@@ -40,13 +41,41 @@ def write(root: str, path: str, row: str | None, data: bytes | None, *, durable:
         safe.replace(root, path, data, durable=durable)
 
 
+@contextmanager
+def reserved(path: str) -> Iterator[Callable[[bytes], None]]:
+    """Set disk space aside for a new login, so that storing it cannot fail for lack of room."""
+    folder, name = os.path.split(path)
+    temporary = os.path.join(folder, safe.temporary_name(name))
+    safe.unlink(folder, safe.temporary_name(name))
+    stored = False
+
+    def store(data: bytes) -> None:
+        nonlocal stored
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        safe.write_all(descriptor, data)
+        stored = True
+        os.ftruncate(descriptor, len(data))
+        os.fsync(descriptor)
+        os.rename(temporary, path)
+
+    with safe.closing(os.open(temporary, safe.CREATE, 0o600)) as descriptor:
+        try:
+            safe.write_all(descriptor, b" " * _RESERVED_BYTES)
+            os.fsync(descriptor)
+            yield store
+        finally:
+            if not stored:
+                os.unlink(temporary)
+
+
 def rows(root: str, path: str) -> dict[str, Row]:
     """By id, oldest first, with exactly one of each integration active."""
     found = _waiting_rows(root, path)
     with _database(root, path, writing=False) as database:
         query = (
-            "select id, integration_id, label, value, row_number() over (partition by integration_id"
-            " order by coalesce(active, -1) desc, time_created desc, id desc) = 1"
+            "select id, integration_id, label, value, row_number() over"
+            " (partition by integration_id order by coalesce(active, -1) desc, time_created desc,"
+            " id desc) = 1"
             " from credential where integration_id is not null order by time_created, id"
         )
         for name, integration, label, value, active in database.execute(query) if database else ():
@@ -114,8 +143,10 @@ def _store(database: sqlite3.Connection, name: str, row: Row | None) -> None:
         others = "integration_id = :integrationID and id != :id and active"
         database.execute(f"update credential set active = 0 where {others}", values)
     database.execute(
-        "insert into credential (id, integration_id, label, value, active, time_created, time_updated)"
-        " values (:id, :integrationID, :label, :value, :active, :now, :now) on conflict (id) do update"
+        "insert into credential"
+        " (id, integration_id, label, value, active, time_created, time_updated)"
+        " values (:id, :integrationID, :label, :value, :active, :now, :now)"
+        " on conflict (id) do update"
         " set label = :label, value = :value, active = :active, time_updated = :now",
         values,
     )

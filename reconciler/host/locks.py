@@ -40,9 +40,13 @@ def exclusive(path: str, on_wait: Callable[[], None] | None = None) -> Iterator[
 
 def take_lease(work: str) -> int:
     """Marks a session as running for as long as any process keeps the descriptor."""
-    descriptor = open_lock(f"{work}/lease")
-    fcntl.flock(descriptor, fcntl.LOCK_SH)
-    return descriptor
+    while True:
+        descriptor = open_lock(f"{work}/lease")
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        # `mj gc` may have deleted the file while this waited for it.
+        if os.fstat(descriptor).st_nlink:
+            return descriptor
+        os.close(descriptor)
 
 
 def is_running(work: str) -> bool:

@@ -42,6 +42,13 @@ def publish(job: Job, built: dict[str, tuple[Stamp, str]], key: bytes) -> bool:
     return True
 
 
+def flush_renames(job: Job) -> None:
+    for swap in job["swaps"]:
+        root, path = (job["home"], swap["path"]) if swap["path"] else os.path.split(job["home"])
+        with safe.if_there(), safe.parent_of(root, path) as (folder, _):
+            os.fsync(folder)
+
+
 def _fingerprint(root: str, path: str, key: bytes) -> str:
     """Of a regular file that can be read, or else ""."""
     with safe.if_there(), suppress(PermissionError), safe.parent_of(root, path) as (folder, name):
@@ -102,7 +109,11 @@ def settle(home: str, work: str, key: bytes) -> list[tuple[str, str]]:
 def _carry_across(build: str, old: str, home: str, path: str, untouched: list[str]) -> None:
     for owned in untouched:
         inside = old + owned[len(path) :]
-        if owned.startswith(path + "/") and safe.lstat(build, inside) and not safe.lstat(home, owned):
+        if (
+            owned.startswith(path + "/")
+            and safe.lstat(build, inside)
+            and not safe.lstat(home, owned)
+        ):
             with safe.parent_of(home, owned, create=True) as (folder, name):
                 os.rename(f"{build}/{inside}", name, dst_dir_fd=folder)
 
@@ -120,7 +131,9 @@ def _set_aside(
             return [
                 moved
                 for name in names
-                for moved in _set_aside(build, f"{held}/{name}", f"{path}/{name}", job, our_folders, key)
+                for moved in _set_aside(
+                    build, f"{held}/{name}", f"{path}/{name}", job, our_folders, key
+                )
             ]
     elif _fingerprint(build, held, key) in job["ours"].get(path, ()):
         return []

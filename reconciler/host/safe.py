@@ -79,7 +79,8 @@ def temporary_name(name: str) -> str:
     return f".{name}.mj-new"
 
 
-def replace(root: str, path: str, data: bytes, *, durable: bool = True) -> None:
+@contextmanager
+def replacing(root: str, path: str, *, durable: bool = True) -> Iterator[int]:
     """Write a private file so that a reader sees all of the old or all of the new."""
     with parent_of(root, path, create=True) as (folder, name):
         temporary = temporary_name(name)
@@ -87,16 +88,29 @@ def replace(root: str, path: str, data: bytes, *, durable: bool = True) -> None:
             with if_there():
                 os.unlink(temporary, dir_fd=folder)
             with closing(os.open(temporary, CREATE, 0o600, dir_fd=folder)) as descriptor:
-                write_all(descriptor, data)
+                yield descriptor
                 if durable:
                     os.fsync(descriptor)
             os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
-        except OSError:
+        except BaseException:
             with suppress(OSError):
                 os.unlink(temporary, dir_fd=folder)
             raise
         if durable:
             os.fsync(folder)
+
+
+def replace(root: str, path: str, data: bytes, *, durable: bool = True) -> None:
+    with replacing(root, path, durable=durable) as descriptor:
+        write_all(descriptor, data)
+
+
+def size_of(path: str) -> int:
+    return sum(
+        os.lstat(name, dir_fd=folder).st_size
+        for _, _, names, folder in os.fwalk(path)
+        for name in names
+    )
 
 
 def unlink(root: str, path: str) -> None:

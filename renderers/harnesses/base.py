@@ -37,14 +37,16 @@ class Harness:
     mirrored: tuple[str, ...] = ("skills",)
     # What the harness writes inside staged folders. It is neither copied nor touched.
     own_folders: tuple[str, ...] = ()
-    # Logins and private state, which no reference or `files` folder brings in.
+    # Private state. Like the login files, no reference or `files` folder brings it in.
     never_staged: tuple[str, ...] = ()
     # Folders of conversations, and files that index them one JSON line each.
     conversations: tuple[str, ...] = ()
     conversation_indexes: tuple[str, ...] = ()
 
     login = LoginFormat()
-    # Makes the session's database of logins. The file to import is added to it.
+    login_files: tuple[str, ...] = ()
+    # A database of logins in the staged home, and the command that makes it from a file of them.
+    login_database: str | None = None
     import_command: tuple[str, ...] = ()
     # Variables that would be used in place of a subscription login.
     competing_variables: tuple[str, ...] = ()

@@ -132,7 +132,8 @@ class Claude(Harness):
         "agent-memory": Policy.ONCE,
     }
     own_folders = ("skills/synced", "skills/.trash", "plugins/store", "plugins/.last_inuse_sweep")
-    never_staged = (CREDENTIALS, "backups", "shell-snapshots")
+    login_files = (CREDENTIALS,)
+    never_staged = ("backups", "shell-snapshots")
     conversations = ("projects", "file-history", "todos", "plans")
     conversation_indexes = ("history.jsonl",)
     login = ClaudeLogin()
@@ -141,7 +142,10 @@ class Claude(Harness):
     def resolve(self, draft: Draft) -> None:
         settings = draft.add_document(SETTINGS, "json", _SETTINGS_RULES, main=True)
         state_file = _state_file(draft)
-        state = (draft.parse(path, "json") for path in (state_file, *(r / STATE for r in draft.roots[1:])))
+        state = (
+            draft.parse(path, "json")
+            for path in (state_file, *(r / STATE for r in draft.roots[1:]))
+        )
         lock = Lock(f"{STATE}.lock", 10)
         draft.add_document(STATE, "json", _STATE_RULES, list(filter(None, state)), lock=lock)
         for name, unit in _PLUGIN_RECORDS.items():
@@ -200,6 +204,7 @@ def _use_setup_token(draft: Draft) -> None:
     if token := decode(draft.read(path) or b"", path).strip():
         draft.variables[_SETUP_TOKEN] = token
         draft.secrets.add(token)
+        draft.auth = draft.auth or "login"
         draft.removed.update(_KEY_VARIABLES)
 
 

@@ -50,7 +50,7 @@ class Grok(Harness):
         **dict.fromkeys(("AGENTS.md", "skills", "agents", "rules", "hooks"), Policy.ENFORCE),
         **dict.fromkeys(("plugins", "agent_id"), Policy.FOLLOW),
     }
-    never_staged = ("auth.json",)
+    login_files = ("auth.json",)
     conversations = ("sessions",)
     login = GrokLogin()
     competing_variables = ("XAI_API_KEY", "GROK_CODE_XAI_API_KEY")

@@ -79,6 +79,7 @@ class Kimi(Harness):
     conversations = ("sessions",)
     conversation_indexes = ("session_index.jsonl",)
     login = KimiLogin()
+    login_files = tuple(f"credentials/{name}.json" for name in _ISSUERS)
     competing_variables = ("KIMI_API_KEY", "KIMI_MODEL_NAME", "KIMI_MODEL_API_KEY")
 
     def resolve(self, draft: Draft) -> None:
@@ -86,8 +87,10 @@ class Kimi(Harness):
         draft.add_document("mcp.json", "json", KeyRules(units=(("mcpServers", "*"),)))
         self.add_plugin_record(draft, "plugins/installed.json")
 
-        names = {"kimi-code"}
-        names |= {path.stem for root in draft.roots for path in root.glob("credentials/kimi-code*.json")}
+        names = set(_ISSUERS)
+        names |= {
+            path.stem for root in draft.roots for path in root.glob("credentials/kimi-code*.json")
+        }
         for provider in table_at(draft.documents["config.toml"].value, "providers").values():
             if key := text(lookup(provider, "oauth", "key")):
                 names.add(os.path.basename(key))

@@ -46,7 +46,9 @@ class MuseLogin(LoginFormat):
         return TokenRequest(url, refresh_fields(_CLIENT_ID, login))
 
     def renewed(self, login: Login, reply: Table, now: float) -> Table:
-        tokens = {key: reply[key] for key in ("access_token", "refresh_token") if text(reply.get(key))}
+        tokens = {
+            key: reply[key] for key in ("access_token", "refresh_token") if text(reply.get(key))
+        }
         record = with_value(login.record, _GRANT, table_at(login.record, *_GRANT) | tokens)
         life = number(reply.get("expires_in"))
         return with_value(record, (*_GRANT, "expires_at"), int(now + life) if life else ABSENT)
@@ -59,7 +61,8 @@ class Muse(Harness):
     acp_command = ("muse-acp",)
     profile_keys = ("muse_auto_review",)
     entries = dict.fromkeys(("AGENTS.md", "skills", "rules"), Policy.ENFORCE)
-    never_staged = ("auth.json", ".data")
+    login_files = ("auth.json",)
+    never_staged = (".data",)
     login = MuseLogin()
     competing_variables = ("META_API_KEY", "META_MODEL_API_KEY")
 
@@ -72,7 +75,9 @@ class Muse(Harness):
         self.use_logins(draft, self.slot(draft, "auth.json"))
 
         # Outside a container the sandbox stays on.
-        arguments = draft.declared("MUSE_SERVE_ARGS") or draft.around.environ.get("MUSE_SERVE_ARGS", "")
+        arguments = draft.declared("MUSE_SERVE_ARGS") or draft.around.environ.get(
+            "MUSE_SERVE_ARGS", ""
+        )
         if kept := [word for word in arguments.split() if word != "--disable-sandbox"]:
             draft.variables["MUSE_SERVE_ARGS"] = " ".join(kept)
         else:

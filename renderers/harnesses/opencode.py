@@ -42,7 +42,9 @@ class OpenCodeLogin(LoginFormat):
         value = table_at(row, "value")
         if value.get("type") != "oauth":
             held = any(v for name, v in value.items() if name != "type")
-            return replace(opaque(value), record=row, label=row.get("integrationID")) if held else None
+            return (
+                replace(opaque(value), record=row, label=row.get("integrationID")) if held else None
+            )
         if not (access := text(value.get("access")) or text(value.get("refresh"))):
             return None
         expires_at = (number(value.get("expires")) or 0) / 1000
@@ -63,12 +65,15 @@ class OpenCodeLogin(LoginFormat):
         value = login.record["value"]
         if slot.member is None:
             return (present or login.record) | {"value": value}
-        tokens = {name: value[name] for name in ("refresh", "access", "expires", "key") if name in value}
+        tokens = {
+            name: value[name] for name in ("refresh", "access", "expires", "key") if name in value
+        }
         return present | {slot.member: table_at(present, slot.member) | tokens}
 
 
 def _row_from_legacy(record: Table, slot: Slot) -> Table:
     integration, entry = (slot.member or "").rstrip("/"), table_at(record, slot.member or "")
+    value: Table
     if entry.get("type") == "oauth":
         method = _LEGACY_METHODS.get(integration, "oauth")
         label, value = "OAuth", {"type": "oauth", "methodID": method}
@@ -92,6 +97,7 @@ class OpenCode(Harness):
     title = "OpenCode"
     command = "opencode"
     acp_command = ("opencode", "acp")
+    login_database = _DATABASE
     import_command = ("opencode", "auth", "import", "--standalone")
     entries = {
         **{
@@ -129,7 +135,9 @@ class OpenCode(Harness):
                     if "{env:" not in path and not draft.refer(path):
                         cause = f"{{file:{path}}} names a file that does not exist"
                         remedy = "Create it or correct the path. A relative one starts at the home."
-                        draft.report(Rule.FILE_MISSING, cause, remedy, place_in(draft.origins[name], key))
+                        draft.report(
+                            Rule.FILE_MISSING, cause, remedy, place_in(draft.origins[name], key)
+                        )
                 if key[0] in ("plugin", "plugins") and written.startswith("./"):
                     draft.refer(written)
             draft.revise(name, map_strings(settings, lambda written: _repointed(draft, written)))
@@ -159,7 +167,10 @@ def _repointed(draft: Draft, written: str) -> str:
 
 def _data_folders(draft: Draft) -> list[Path]:
     environ, inside = draft.around.environ, draft.home / ".data/opencode"
-    own_homes = (xdg(environ, "XDG_CONFIG_HOME", ".config"), draft.around.config.user_home / ".config")
+    own_homes = (
+        xdg(environ, "XDG_CONFIG_HOME", ".config"),
+        draft.around.config.user_home / ".config",
+    )
     if os.path.realpath(draft.home) in [os.path.realpath(base / "opencode") for base in own_homes]:
         return [xdg(environ, "XDG_DATA_HOME", ".local/share") / "opencode", inside]
     return [inside]

@@ -8,7 +8,7 @@ from mj.schema.desired import File, KeyRules, Policy
 from mj.schema.diagnostics import Rule, fault
 from mj.schema.documents import Source, place_in
 from mj.schema.facts import Facts
-from mj.schema.values import with_value
+from mj.schema.values import table_at, with_value
 
 CONFIG = "config.toml"
 CATALOG = "models.json"
@@ -50,19 +50,31 @@ class Codex(Harness):
         "memories": Policy.ONCE,
     }
     own_folders = ("skills/.system",)
-    never_staged = ("auth.json", "sessions", "shell_snapshots")
+    login_files = ("auth.json",)
+    never_staged = ("sessions", "shell_snapshots")
     conversations = ("sessions", "archived_sessions")
     conversation_indexes = ("session_index.jsonl", "history.jsonl")
     login = CodexLogin()
-    competing_variables = ("OPENAI_API_KEY", "CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "OPENAI_BASE_URL")
+    competing_variables = (
+        "OPENAI_API_KEY",
+        "CODEX_API_KEY",
+        "CODEX_ACCESS_TOKEN",
+        "OPENAI_BASE_URL",
+    )
 
     def resolve(self, draft: Draft) -> None:
         files = draft.layers(CONFIG, "toml") + _profile_file_layers(draft)
         sources = draft.add_document(CONFIG, "toml", _RULES, files, main=True)
         settings = layers.merge(sources)
+        if (name := draft.profile.codex_profile) in table_at(settings, "profiles"):
+            cause = f"Codex refuses the profile `{name}` while config.toml has [profiles.{name}]"
+            remedy = f"Move that table's keys into {name}.config.toml."
+            raise fault(Rule.HARNESS_REJECTS, cause, remedy, place_in(sources, ("profiles", name)))
         if "profile" in settings:
             cause = "Codex no longer takes a `profile` key"
-            remedy = "Move that profile to NAME.config.toml, and set `codex_profile` in mj's config."
+            remedy = (
+                "Move that profile to NAME.config.toml, and set `codex_profile` in mj's config."
+            )
             raise fault(Rule.HARNESS_REJECTS, cause, remedy, place_in(sources, ("profile",)))
         settings = paths.carry_hook_trust(draft, settings, sources)
         if provider.resolve(draft, settings, sources):
@@ -73,7 +85,9 @@ class Codex(Harness):
         if draft.needs.catalog:
             draft.withheld.add(CATALOG)
             settings = settings | {"model_catalog_json": CATALOG}
-        if draft.variables or any(not isinstance(v, str) for v in draft.profile.environment.values()):
+        if draft.variables or any(
+            not isinstance(v, str) for v in draft.profile.environment.values()
+        ):
             # A snapshot is the whole environment, secrets included, written into the home.
             settings = with_value(settings, ("features", "shell_snapshot"), False)
         draft.revise(CONFIG, settings)
@@ -98,7 +112,9 @@ class Codex(Harness):
         return ["AGENTS.md", "AGENTS.override.md"]
 
     def link(self, draft: Draft) -> None:
-        draft.revise(CONFIG, paths.follow(draft, draft.documents[CONFIG].value, draft.origins[CONFIG]))
+        draft.revise(
+            CONFIG, paths.follow(draft, draft.documents[CONFIG].value, draft.origins[CONFIG])
+        )
 
     def render(self, draft: Draft, facts: Facts) -> None:
         if draft.needs.catalog:

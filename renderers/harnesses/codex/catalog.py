@@ -113,7 +113,9 @@ def _complete(entry: Table, priority: int, prompt: str) -> Table:
             del entry["default_reasoning_level"]
     # This is the whole system prompt, and Codex would send an empty one without complaint.
     if not str(entry.get("base_instructions", "")).strip():
-        entry["base_instructions"] = lookup(entry, "model_messages", "instructions_template") or prompt
+        entry["base_instructions"] = (
+            lookup(entry, "model_messages", "instructions_template") or prompt
+        )
     return entry
 
 
@@ -151,7 +153,13 @@ def _checked(draft: Draft, models: list[Table], own: list[Source], prompt: str) 
 
 def _is_sound(name: str, value: Any, known_good: Table) -> bool:
     """Spares jsonschema's import for the fields that mj wrote itself."""
-    if name in ("slug", "display_name", "description", "base_instructions", "default_reasoning_level"):
+    if name in (
+        "slug",
+        "display_name",
+        "description",
+        "base_instructions",
+        "default_reasoning_level",
+    ):
         return isinstance(value, str)
     if name in ("priority", "context_window", "max_context_window", "auto_compact_token_limit"):
         return type(value) is int and abs(value) < 2**31

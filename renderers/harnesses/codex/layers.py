@@ -78,7 +78,10 @@ def _variables(credential: Any) -> set[str]:
 
 
 def _case_blind_tables(table: Table) -> list[Key]:
-    keys: list[Key] = [("shell_environment_policy", "filters"), ("application", "network", "domains")]
+    keys: list[Key] = [
+        ("shell_environment_policy", "filters"),
+        ("application", "network", "domains"),
+    ]
     keys += [("permissions", name, "network", "domains") for name in table_at(table, "permissions")]
     return [key for key in keys if table_at(table, *key)]
 

@@ -59,6 +59,8 @@ class CodexLogin(LoginFormat):
         return TokenRequest(url, refresh_fields(_CLIENT_ID, login), as_json=True)
 
     def renewed(self, login: Login, reply: Table, now: float) -> Table:
-        tokens = login.record["tokens"] | {key: reply[key] for key in _TOKENS if text(reply.get(key))}
+        tokens = login.record["tokens"] | {
+            key: reply[key] for key in _TOKENS if text(reply.get(key))
+        }
         moment = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         return login.record | {"tokens": tokens, "last_refresh": moment}

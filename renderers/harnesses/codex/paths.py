@@ -11,7 +11,11 @@ from mj.schema.diagnostics import Rule
 from mj.schema.documents import Source, place_in
 from mj.schema.values import Key, Table, dotted, lookup, table_at, with_value
 
-_REQUIRED_FILES = ("model_instructions_file", "experimental_compact_prompt_file", "model_catalog_json")
+_REQUIRED_FILES = (
+    "model_instructions_file",
+    "experimental_compact_prompt_file",
+    "model_catalog_json",
+)
 
 
 def follow(draft: Draft, settings: Table, sources: list[Source]) -> Table:
@@ -22,7 +26,8 @@ def follow(draft: Draft, settings: Table, sources: list[Source]) -> Table:
         if not (key == "model_catalog_json" and draft.needs.catalog)
     ]
     references += [
-        (("agents", role, "config_file"), Rule.HARNESS_DROPS) for role in table_at(settings, "agents")
+        (("agents", role, "config_file"), Rule.HARNESS_DROPS)
+        for role in table_at(settings, "agents")
     ]
     for key, rule in references:
         if isinstance(written := lookup(settings, *key), str):
@@ -67,7 +72,7 @@ def _staged_skill_entries(draft: Draft, entry: Any) -> list[Any]:
 
 
 def carry_hook_trust(draft: Draft, settings: Table, sources: list[Source]) -> Table:
-    """Repeat each trust record under the staged hook's key. The hash, and so the trust, is the same.
+    """Repeat each trust record under the staged hook's key. No hash, and so no trust, changes.
 
     The old keys stay, because a project's own hooks can have those very paths.
     """

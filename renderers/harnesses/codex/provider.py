@@ -48,7 +48,9 @@ def _resolve_custom(draft: Draft, name: str, settings: Table, sources: list[Sour
 
     if provider.get("wire_api", "responses") != "responses":
         remedy = 'Set wire_api = "responses", with a service that speaks that API.'
-        report(Rule.HARNESS_REJECTS, "has a `wire_api` that Codex does not speak", remedy, "wire_api")
+        report(
+            Rule.HARNESS_REJECTS, "has a `wire_api` that Codex does not speak", remedy, "wire_api"
+        )
     base_url = text(provider.get("base_url")) or ""
     if not re.match(r"https?://[^/\s]", base_url):
         remedy = 'Set one, such as base_url = "https://api.example.com/v1".'
@@ -63,7 +65,9 @@ def _resolve_custom(draft: Draft, name: str, settings: Table, sources: list[Sour
         problem = f"has both `requires_openai_auth` and `{key_settings[0]}`"
         remedy = "Remove `requires_openai_auth`, unless your OpenAI login is meant to go there."
         report(Rule.PROVIDER_AUTH, problem, remedy, "requires_openai_auth")
-    elif not (uses_login or key_settings or provider.keys() & {"auth", "env_http_headers", "http_headers"}):
+    elif not (
+        uses_login or key_settings or provider.keys() & {"auth", "env_http_headers", "http_headers"}
+    ):
         remedy = "If it needs one, set `env_key`. Codex does not send it a key from auth.json."
         report(Rule.PROVIDER_AUTH, "gets no key", remedy)
 
@@ -100,7 +104,9 @@ def _resolve_custom(draft: Draft, name: str, settings: Table, sources: list[Sour
 
 def _variable(draft: Draft, name: str) -> str | None:
     """As Codex will see it: the home's .env wins, and a profile's entry never falls back."""
-    dotenv = next((path for root in draft.roots[::-1] if os.path.isfile(path := root / ".env")), None)
+    dotenv = next(
+        (path for root in draft.roots[::-1] if os.path.isfile(path := root / ".env")), None
+    )
     if dotenv and (value := text(read_dotenv(draft, dotenv).get(name))):
         return value
     if name in draft.profile.environment:

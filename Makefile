@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test test-harnesses test-python39 lint bench
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: $(READY)
+	@scripts/demo
+
+test: $(READY)
+	$(BIN)/pytest --quiet --numprocesses auto --ignore tests/harnesses --ignore tests/python39
+
+# The next three install their programs into .tools/, with micromamba and npm.
+test-harnesses: $(READY)
+	scripts/install-tools harnesses
+	scripts/offline $(BIN)/pytest --quiet --numprocesses auto tests/harnesses
+
+test-python39: $(READY)
+	scripts/install-tools python39
+	$(BIN)/pytest --quiet tests/python39
+
+bench: $(READY)
+	scripts/install-tools peers
+	$(BIN)/python -m benchmarks
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -1,0 +1,145 @@
+"""`mj status`, `mj doctor` and `mj history`."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from mj.cli import options, terminal
+from mj.cli.options import ConfigOption, Json, Offline, Refresh, Sessions
+from mj.cli.terminal import Line, Styled, id_ranges, plural
+
+if TYPE_CHECKING:
+    from mj.reconciler.state import Event
+    from mj.schema.reports import Check
+
+_STATE_COLOURS = {"in sync": "green", "blocked": "red", "skipped": "dim", "retired": "dim"}
+_CHECK_COLOURS = {"ready": "green", "warning": "yellow", "fixable": "red"}
+_LISTED_CHANGES = 12
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def status(
+    context: typer.Context,
+    sessions: Sessions = None,
+    config: ConfigOption = None,
+    everything: Annotated[bool, typer.Option("--all", help="List retired sessions too.")] = False,
+    as_json: Json = False,
+    offline: Offline = False,
+    refresh: Refresh = False,
+) -> None:
+    """List the sessions, their logins, and what was added inside them."""
+    from mj.workflows.status import survey_status
+
+    network = options.network(offline, refresh)
+    with options.reporting(as_json):
+        project = options.open_project(context, config)
+        rows, diagnostics = survey_status(project, sessions or [], network, retired=everything)
+    if not as_json:
+        terminal.show_table(
+            ("SESSION", "PROFILE", "KIND", "STATE", "LOGIN", "HOME"),
+            [
+                (
+                    *(row.id, row.profile, row.kind or ""),
+                    Styled(
+                        row.state + ", running" * row.running,
+                        _STATE_COLOURS.get(row.state, "yellow"),
+                    ),
+                    ", ".join(map(str, row.logins)),
+                    row.home or "",
+                )
+                for row in rows
+            ],
+        )
+        for row in filter(lambda row: row.additions, rows):
+            terminal.show([[], [f"Added in {row.id}:"], *([f"  {name}"] for name in row.additions)])
+    options.finish(diagnostics, {"sessions": rows} if as_json else None)
+
+
+def doctor(
+    context: typer.Context,
+    config: ConfigOption = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    form: Annotated[
+        Format, typer.Option("--format", help="How to print the checks.")
+    ] = Format.TEXT,
+    as_json: Json = False,
+    offline: Offline = False,
+    refresh: Refresh = False,
+) -> None:
+    """Check the config and this machine."""
+    from mj.workflows.doctor import examine
+
+    with options.reporting():
+        path = options.config_path(context, config)
+        checks = examine(path, os.environ, options.network(offline, refresh))
+    counts = Counter(check.status for check in checks)
+    if as_json or form is Format.JSON:
+        terminal.show_json(checks)
+    else:
+        terminal.show(line for check in checks for line in _check_lines(check))
+        terminal.show(
+            [[], [f"{plural(counts['fixable'], 'error')}, {plural(counts['warning'], 'warning')}."]]
+        )
+    if counts["fixable"] or (strict and counts["warning"]):
+        raise typer.Exit(1)
+
+
+def _check_lines(check: "Check") -> Iterator[Line]:
+    label: str = "error" if check.status == "fixable" else check.status
+    label += f"[{check.code}]" if check.code else ""
+    yield [Styled(label, _CHECK_COLOURS[check.status]), f" {check.title}: {check.detail}"]
+    if check.file:
+        place = ":".join(str(part) for part in (check.file, check.line, check.column) if part)
+        yield [Styled("  --> ", "blue"), place]
+    if check.remediation:
+        yield [Styled("  help: ", "cyan"), check.remediation]
+
+
+def history(
+    context: typer.Context,
+    sessions: Sessions = None,
+    config: ConfigOption = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="How many entries.")] = 20,
+    as_json: Json = False,
+) -> None:
+    """Show what was applied, when, and from which commit. Newest first."""
+    from mj.reconciler.history import recent
+
+    with options.reporting(as_json, "history"):
+        events = recent(options.open_project(context, config), sessions or [], limit)
+    if not as_json:
+        terminal.show(
+            [line for event in events for line in _event_lines(event)]
+            or [["Nothing has been applied."]]
+        )
+    options.finish([], {"history": events} if as_json else None)
+
+
+def _event_lines(event: "Event") -> Iterator[Line]:
+    commit, dirty, _ = (event.git_commit or "").partition("-dirty")
+    source = f"  from {commit[:12]}{' with uncommitted changes' if dirty else ''}" if commit else ""
+    yield [Styled(event.at, "bold"), f"  mj {event.command}", Styled(source, "dim")]
+    for group in event.sessions:
+        verb = "delete" if event.command == "gc" else group["action"]
+        yield [f"  {verb} {id_ranges(group['ids'])}"]
+        details = [_change_text(change) for change in group["changes"]]
+        details += [f"{verb} ${name}" for name, verb in group["environment"].items()]
+        yield from ([f"      {detail}"] for detail in details[:_LISTED_CHANGES])
+        if len(details) > _LISTED_CHANGES:
+            yield [Styled(f"      and {len(details) - _LISTED_CHANGES:,} more", "dim")]
+        yield from ([f"      set aside in {place}"] for place in group["set_aside"])
+
+
+def _change_text(change: dict[str, Any]) -> str:
+    keys = (
+        f": {', '.join(change['keys'])}" if change["keys"] and change["action"] == "update" else ""
+    )
+    return f"{change['action']} {change['path']}{keys}"

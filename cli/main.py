@@ -1,0 +1,65 @@
+"""The `mj` command. Each command imports what it needs, to keep start-up short."""
+
+import gc
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from mj.cli import inspecting, planning, running, sessions
+from mj.cli.options import ConfigOption
+from mj.schema.version import VERSION
+
+app = typer.Typer(
+    name="mj",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"mj {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    config: ConfigOption = None,
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Compile one config into a private home for each coding agent, and keep it that way."""
+
+
+app.command("plan")(planning.plan)
+app.command("apply")(planning.apply)
+app.command("run", cls=running.WithArguments)(running.run)
+app.command("exec", cls=running.WithArguments)(running.execute)
+app.command("watch")(running.watch)
+app.command("status")(inspecting.status)
+app.command("doctor")(inspecting.doctor)
+app.command("history")(inspecting.history)
+app.command("new")(sessions.new)
+app.command("close")(sessions.close)
+app.command("login")(sessions.login)
+app.command("import")(sessions.import_conversations)
+app.command("export")(sessions.export_conversations)
+app.command("shim")(sessions.shim)
+app.command("gc")(sessions.collect_garbage)
+
+
+def main() -> None:
+    # A run makes many objects that live to its end, and hardly any cycles.
+    gc.set_threshold(200_000)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    app(prog_name="mj")

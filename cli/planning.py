@@ -1,0 +1,112 @@
+"""`mj plan` and `mj apply`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mj.cli import options, terminal
+from mj.cli.options import ConfigOption, Json, Offline, Refresh, Sessions, Yes
+
+_CHANGES_PENDING = 3
+
+
+def plan(
+    context: typer.Context,
+    sessions: Sessions = None,
+    config: ConfigOption = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit with 3 if changes are pending.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the plan for `apply --plan`.")
+    ] = None,
+    as_json: Json = False,
+    offline: Offline = False,
+    refresh: Refresh = False,
+) -> None:
+    """Show what apply would change, by file and key."""
+    from mj.cli.plan_view import draw
+    from mj.reconciler.describe import describe
+    from mj.reconciler.survey import Survey
+
+    network = options.network(offline, refresh)
+    with options.reporting(as_json):
+        project = options.open_project(context, config)
+        if out:
+            project.prepare_data()
+        survey = Survey(project, sessions or (), network).compile()
+        result = survey.with_logins(survey.plan())
+        reports = describe(project, result)
+        if out:
+            from mj.workflows.saved_plans import save
+
+            save(
+                out, survey, result, options.json_report(result.diagnostics, {"sessions": reports})
+            )
+    if not as_json:
+        terminal.show(draw(reports))
+    options.finish(
+        result.diagnostics, {"sessions": reports} if as_json else None, failed=result.failed
+    )
+    if check and result.pending:
+        raise typer.Exit(_CHANGES_PENDING)
+
+
+def apply(
+    context: typer.Context,
+    sessions: Sessions = None,
+    config: ConfigOption = None,
+    yes: Yes = False,
+    saved: Annotated[
+        Path | None,
+        typer.Option("--plan", metavar="FILE", help="Apply a saved plan, if it still holds."),
+    ] = None,
+    move: Annotated[
+        bool, typer.Option("--move", help="Take the state over from another path.")
+    ] = False,
+    as_json: Json = False,
+    offline: Offline = False,
+    refresh: Refresh = False,
+) -> None:
+    """Show the plan, ask, and apply it."""
+    from mj.cli import plan_view
+    from mj.reconciler.apply import Terms, apply
+    from mj.reconciler.describe import describe
+    from mj.reconciler.survey import Survey
+
+    if saved and sessions:
+        raise typer.BadParameter("a saved plan names its own sessions")
+    network, approved, shown = options.network(offline, refresh), None, False
+    with options.reporting(as_json):
+        project = options.open_project(context, config)
+        if not move:
+            project.check_owner()
+        project.prepare_data()
+        survey = Survey(project, sessions or (), network)
+        if saved:
+            from mj.workflows.saved_plans import load
+
+            earlier = load(saved, project)
+            survey.names, approved = earlier.names, earlier.fingerprints
+        elif not yes:
+            proposed = survey.compile().with_logins(survey.plan())
+            approved, shown = proposed.approval(), proposed.pending
+            if proposed.pending:
+                terminal.show(plan_view.draw(describe(project, proposed)), err=as_json)
+                terminal.show_diagnostics(proposed.diagnostics)
+                terminal.confirm("Apply these changes?", "Pass --yes.")
+                survey = Survey(project.reopen(), survey.names, options.network(offline, False))
+        with terminal.progress() as advance:
+            terms = Terms(
+                approved=approved, move=move, on_wait=terminal.waiting, on_progress=advance
+            )
+            result = apply(survey, terms)
+        reports = describe(survey.project, result, diffs=False)
+    if shown and not as_json:
+        terminal.show([*plan_view.set_aside(reports), plan_view.tally(reports, done=True)])
+    elif not as_json:
+        terminal.show(plan_view.draw(reports, done=True))
+    options.finish(
+        result.diagnostics, {"sessions": reports} if as_json else None, failed=result.failed
+    )

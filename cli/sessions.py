@@ -1,0 +1,169 @@
+"""The commands with which sessions come and go."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mj.cli import options, terminal
+from mj.cli.options import Acp, ConfigOption, Json, Offline, OneSession, Refresh, Sessions, Yes
+from mj.cli.terminal import plural
+
+
+class Side(StrEnum):
+    HOME = "home"
+    SESSION = "session"
+
+
+def new(
+    context: typer.Context,
+    name: Annotated[str | None, typer.Argument(metavar="[ID]", help="Default: PROFILE-N.")] = None,
+    profile: Annotated[str | None, typer.Option(help="Default: as for `mj run`.")] = None,
+    target: Annotated[str, typer.Option(help="Where it runs.")] = "localhost",
+    config: ConfigOption = None,
+    as_json: Json = False,
+    offline: Offline = False,
+    refresh: Refresh = False,
+) -> None:
+    """Make a session that the config does not declare, and print its id."""
+    from mj.reconciler.apply import Terms
+    from mj.workflows import sessions
+    from mj.workflows.running import default_session
+
+    network, terms = options.network(offline, refresh), Terms("new", on_wait=terminal.waiting)
+    with options.reporting(as_json):
+        project = options.open_project(context, config)
+        profile = profile or default_session(project, Path.cwd())
+        plan = sessions.new(project, name, profile, target, network, terms)
+        entry = plan.sessions[-1]
+        sessions.require_usable(project, entry, plan)
+    made = {"id": entry.id, "profile": profile, "target": target, "home": project.home(entry.home)}
+    if not as_json:
+        terminal.say(entry.id)
+    options.finish(plan.diagnostics, {**made, "sessions": [made]} if as_json else None)
+
+
+def close(
+    context: typer.Context, session: OneSession, config: ConfigOption = None, as_json: Json = False
+) -> None:
+    """Retire a session that `mj new` made. Its history stays until `mj gc`."""
+    from mj.cli.plan_view import draw
+    from mj.reconciler.apply import Terms
+    from mj.reconciler.describe import describe
+    from mj.workflows import sessions
+
+    with options.reporting(as_json):
+        project = options.open_project(context, config)
+        plan = sessions.close(project, [session], Terms("close", on_wait=terminal.waiting))
+        reports = describe(project, plan)
+    if not as_json:
+        terminal.show(draw(reports, done=True))
+    options.finish(plan.diagnostics, {"sessions": reports} if as_json else None)
+
+
+def login(
+    context: typer.Context,
+    keep: Annotated[Side, typer.Option(help="Whose login stays. The other is set aside.")],
+    sessions: Sessions = None,
+    profile: Annotated[str | None, typer.Option(help="Only this profile's sessions.")] = None,
+    config: ConfigOption = None,
+    as_json: Json = False,
+) -> None:
+    """Settle a conflict between a session's login and its profile's."""
+    from mj.workflows.sessions import keep_login
+
+    with options.reporting(as_json):
+        project = options.open_project(context, config)
+        settled, diagnostics = keep_login(
+            project, sessions or [], profile, from_home=keep is Side.HOME
+        )
+    if not as_json:
+        terminal.say(
+            f"Kept the {keep}'s login: {', '.join(settled)}."
+            if settled
+            else "No login is in conflict."
+        )
+    options.finish(diagnostics, {"sessions": settled} if as_json else None)
+
+
+def import_conversations(
+    context: typer.Context, session: OneSession, config: ConfigOption = None, as_json: Json = False
+) -> None:
+    """Copy the conversations of the profile's own home into a session."""
+    _transfer(context, session, config, as_json, inward=True)
+
+
+def export_conversations(
+    context: typer.Context, session: OneSession, config: ConfigOption = None, as_json: Json = False
+) -> None:
+    """Copy a session's conversations into the profile's own home."""
+    _transfer(context, session, config, as_json, inward=False)
+
+
+def _transfer(
+    context: typer.Context, session: str, config: Path | None, as_json: bool, *, inward: bool
+) -> None:
+    from mj.workflows.conversations import transfer
+
+    with options.reporting(as_json):
+        done = transfer(options.open_project(context, config), session, inward=inward)
+    if not as_json:
+        terminal.say(f"Copied {plural(done.copied, 'file')} from {done.source} to {done.target}.")
+    fields: dict[str, object] = {"from": done.source, "to": done.target, "copied": done.copied}
+    options.finish(done.diagnostics, fields if as_json else None)
+
+
+def shim(
+    context: typer.Context,
+    session: OneSession,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: with mj's state.")
+    ] = None,
+    acp: Acp = False,
+    config: ConfigOption = None,
+    as_json: Json = False,
+) -> None:
+    """Write an executable that runs a session, for an IDE, and print its path."""
+    from mj.workflows.sessions import write_shim
+
+    with options.reporting(as_json):
+        path = write_shim(options.open_project(context, config), session, out, acp=acp)
+    if not as_json:
+        terminal.say(str(path))
+    options.finish([], {"path": str(path)} if as_json else None)
+
+
+def collect_garbage(
+    context: typer.Context,
+    sessions: Sessions = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every stopped home, retired or not.")
+    ] = False,
+    yes: Yes = False,
+    config: ConfigOption = None,
+    as_json: Json = False,
+) -> None:
+    """Delete retired homes with their conversations. It shows them and asks first."""
+    from rich.filesize import decimal
+
+    from mj.workflows import collect
+
+    with options.reporting(as_json, "deleted"):
+        project = options.open_project(context, config)
+        garbage = collect.find(project, sessions or [], everything=everything)
+        sizes = (item for found in garbage for item in found.folders.items())
+        terminal.show(([f"{decimal(size):>10}  {path}"] for path, size in sizes), err=as_json)
+        if garbage and not yes:
+            question = f"Delete {plural(len(garbage), 'home')}, conversations included?"
+            terminal.confirm(question, "Pass --yes.")
+        deleted, diagnostics = collect.collect(project, garbage) if garbage else ([], [])
+    rows = [{"id": item.row.id.session, "bytes": sum(item.folders.values())} for item in deleted]
+    if not as_json:
+        freed = decimal(sum(size for item in deleted for size in item.folders.values()))
+        terminal.say(
+            f"Deleted {plural(len(deleted), 'home')}, {freed}." if garbage else "Nothing to delete."
+        )
+    options.finish(
+        diagnostics, {"deleted": rows} if as_json else None, failed=len(deleted) < len(garbage)
+    )

@@ -1,0 +1,241 @@
+"""Carries out a plan. `apply`, `run` and `watch` all come through here."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from mj.reconciler import history
+from mj.reconciler.host import build, publish, syscalls
+from mj.reconciler.host.build import Job
+from mj.reconciler.host.fingerprints import CLOCK_TICK_NS, Stamp
+from mj.reconciler.jobs import JobMaker
+from mj.reconciler.logins.sync import Logins
+from mj.reconciler.plan import Plan, SessionPlan
+from mj.reconciler.project import Project, write_failure
+from mj.reconciler.state import HomeId, Recorded
+from mj.reconciler.survey import Survey
+from mj.schema.diagnostics import Diagnostic, Rule, fault
+
+# Up to this many files are flushed one by one. More are flushed together with their file system.
+_FEW_FILES = 24
+_ATTEMPTS = 8
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Under which an apply runs."""
+
+    command: str = "apply"
+    # From `Plan.approval`: refuse if the plan would now be another.
+    approved: Mapping[str, str] | None = None
+    # Nobody has seen the plan.
+    unattended: bool = False
+    # Leave a session as it is if it would get a new hook, command or provider URL.
+    hold_risks: bool = False
+    # Go on with the loaded config even if the file has changed, because that one is broken.
+    last_good: bool = False
+    move: bool = False
+    on_wait: Callable[[], None] | None = None
+    # Called with the files built so far, and their total.
+    on_progress: Callable[[int, int], None] | None = None
+
+
+def apply(survey: Survey, terms: Terms) -> Plan:
+    """Returns the plan as it was carried out. `survey` is brought up to date on the way."""
+    survey.project.prepare_data()
+    while True:
+        project = survey.compile().project
+        with project.writing(terms.on_wait, move=terms.move):
+            # Another writer may have applied a newer config while this one waited.
+            if terms.last_good or not project.config_changed():
+                plan = _Writer(survey, terms).run()
+                break
+        survey.project, survey.outcomes = project.reopen(), {}
+
+    # Outside the writer's lock, because a login's lock can be held across a renewal.
+    logins = Logins(project).sync(survey.claims(plan))
+    survey.add_logins(plan, logins)
+    _retire(project, plan, logins.still_held, terms)
+    return plan
+
+
+def _retire(project: Project, plan: Plan, holding_logins: set[str], terms: Terms) -> None:
+    retired = []
+    for entry in plan.sessions:
+        if entry.action != "retire":
+            continue
+        if entry.running:
+            why, remedy = "it is still running", "End it, then run `mj apply`."
+        elif project.home(entry.home) in holding_logins:
+            why = "it holds a login that is not in its profile's home"
+            remedy = f"Run `mj login --keep session {entry.id}`, or `--keep home` to set it aside."
+        else:
+            retired.append(entry)
+            continue
+        cause = f"`{entry.id}` is not retired yet, because {why}"
+        plan.diagnostics.append(Diagnostic(Rule.SESSION_BUSY, cause, remedy))
+        entry.action, entry.note = "skipped", why
+    if retired:
+        with project.writing(terms.on_wait):
+            now = project.state.sessions()
+            retired = [entry for entry in retired if now.get(entry.home) == entry.recorded]
+            rows = [replace(now[entry.home], status="retired") for entry in retired]
+            project.state.save(rows, history.event(project, terms.command, retired))
+
+
+class _Writer:
+    """Everything that happens under the writer's lock."""
+
+    def __init__(self, survey: Survey, terms: Terms) -> None:
+        self.survey, self.terms, self.project = survey, terms, survey.project
+        self.moment = datetime.now(UTC).strftime("%Y%m%dT%H%M%S")
+        self.diagnostics: list[Diagnostic] = []
+
+    def run(self) -> Plan:
+        recovered = self._recover()
+        plan = self.survey.plan(unattended=self.terms.unattended)
+        self._check(plan, self.terms.approved)
+        for entry in plan.sessions:
+            entry.set_aside = recovered.get(entry.id, [])
+        todo = self._admit(plan.sessions)
+        for _ in range(_ATTEMPTS):
+            if not (overtaken := self._write(todo)):
+                break
+            todo = self._replan(plan, overtaken)
+        else:
+            for entry in todo:
+                self._fail(entry, OSError(0, "its harness keeps rewriting a settings file"))
+        plan.diagnostics += self.diagnostics
+        return plan
+
+    def _recover(self) -> dict[str, list[tuple[str, str]]]:
+        """Clear up after a killed apply. With the lock held, any build folder is such a one."""
+        project, recovered = self.project, {}
+        work = f"{project.folder}/work"
+        for name in os.listdir(work) if os.path.isdir(work) else ():
+            if os.path.lexists(f"{work}/{name}/build"):
+                home = HomeId(*name.rsplit(".", 1))
+                with suppress(OSError):  # It is reported when that session is next written.
+                    moved = publish.settle(project.home(home), project.work(home), project.key)
+                    recovered[home.session] = moved
+        return recovered
+
+    def _check(self, plan: Plan, approved: Mapping[str, str] | None) -> None:
+        if approved is not None and (differing := approved.items() ^ plan.approval().items()):
+            names = sorted({home.partition("/")[0] for home, _ in differing})
+            listed = ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
+            cause = (
+                f"the config, a source or the staged home of {listed} has changed since the plan"
+            )
+            raise fault(Rule.STALE_PLAN, cause, "Plan again. Nothing was written.")
+
+    def _admit(self, entries: list[SessionPlan]) -> list[SessionPlan]:
+        for entry in entries:
+            if entry.risks and self.terms.hold_risks:
+                entry.action, entry.compiled = "skipped", None
+                entry.note = "it would get a new hook, command or provider URL"
+        return [entry for entry in entries if entry.compiled and entry.action != "blocked"]
+
+    def _replan(self, plan: Plan, overtaken: list[SessionPlan]) -> list[SessionPlan]:
+        """Merge again with what the harness has just written."""
+        before = {entry.id: entry for entry in overtaken}
+        again = replace(self.survey, names=list(before)).plan(unattended=self.terms.unattended)
+        fresh = {entry.home: entry for entry in again.sessions if entry.action != "retire"}
+        for entry in fresh.values():
+            entry.set_aside = before[entry.id].set_aside
+            if (
+                self.terms.approved is not None
+                and entry.fingerprint != before[entry.id].fingerprint
+            ):
+                entry.action = "blocked"
+                cause = f"the staged home of {entry.id} changed while the plan was being applied"
+                self.diagnostics.append(Diagnostic(Rule.STALE_PLAN, cause, "Plan again."))
+        plan.sessions = [fresh.get(s.home, s) if s.kind else s for s in plan.sessions]
+        self.diagnostics += [found for found in again.diagnostics if found not in plan.diagnostics]
+        return self._admit(list(fresh.values()))
+
+    def _write(self, entries: list[SessionPlan]) -> list[SessionPlan]:
+        """Build, flush, record the intent, publish, record the result. Returns those overtaken."""
+        maker, state, key = (
+            JobMaker(self.project, self.moment),
+            self.project.state,
+            self.project.key,
+        )
+        jobs = [(entry, maker.job(entry)) for entry in entries if entry.changes or not entry.exists]
+        total = sum(map(_size, (job for _, job in jobs)))
+        few = total <= _FEW_FILES
+        ready, overtaken = [], []
+        try:
+            ready = self._build(jobs, build.Contents(key, maker.contents), total, few)
+            if not few:
+                built_at = time.time_ns()
+                syscalls.flush_file_system(str(self.project.folder))
+                # Files younger than a clock tick could not be entered in the index.
+                time.sleep(max(0, built_at + CLOCK_TICK_NS - time.time_ns()) / 1e9)
+            state.save(_record(entry, settled=False) for entry, _, _ in ready)
+            for entry, job, built in ready:
+                try:
+                    if not publish.publish(job, built, key):
+                        overtaken.append(entry)
+                    elif few:
+                        publish.flush_renames(job)
+                except OSError as error:
+                    self._fail(entry, error)
+        finally:
+            for entry, job in jobs:
+                try:
+                    entry.set_aside = entry.set_aside + publish.settle(
+                        job["home"], job["work"], key
+                    )
+                except OSError as error:
+                    self._fail(entry, error)
+        if not few:
+            syscalls.flush_file_system(str(self.project.folder))
+
+        again = {entry.id for entry in overtaken}
+        done = [entry for entry in entries if entry.action != "blocked" and entry.id not in again]
+        rows = [row for entry in done if (row := _record(entry, settled=True)) != entry.recorded]
+        # An overtaken home is untouched, so its intent is taken back.
+        rows += [entry.recorded for entry in overtaken if entry.recorded]
+        changed = [entry for entry in done if entry.pending]
+        state.save(rows, history.event(self.project, self.terms.command, changed))
+        return overtaken
+
+    def _build(
+        self, jobs: list[tuple[SessionPlan, Job]], contents: build.Contents, total: int, few: bool
+    ) -> list[tuple[SessionPlan, Job, dict[str, tuple[Stamp, str]]]]:
+        ready, done = [], 0
+        logins = Logins(self.project)
+        for entry, job in jobs:
+            try:
+                built = build.build(job, contents, flush_each=few)
+                if not entry.exists and entry.compiled:
+                    slots = entry.compiled.desired.logins or ()
+                    entry.logins = logins.seed(slots, job["home"], build.built_path(job["work"], 0))
+                ready.append((entry, job, built))
+            except OSError as error:
+                self._fail(entry, error)
+            done += _size(job)
+            if self.terms.on_progress:
+                self.terms.on_progress(done, total)
+        return ready
+
+    def _fail(self, entry: SessionPlan, error: OSError) -> None:
+        entry.action = "blocked"
+        self.diagnostics.append(write_failure(error, f"the session `{entry.id}` was not applied"))
+
+
+def _size(job: Job) -> int:
+    return sum(len(swap["files"]) for swap in job["swaps"])
+
+
+def _record(entry: SessionPlan, *, settled: bool) -> Recorded:
+    assert entry.applied
+    earlier = entry.recorded.applied if entry.recorded and entry.exists and not settled else ()
+    applied = earlier if entry.applied in earlier else (*earlier, entry.applied)
+    return Recorded(
+        entry.home, entry.profile, entry.target, entry.declared, "active", applied, settled
+    )

@@ -1,0 +1,113 @@
+"""Compiles profiles, each once however many sessions it has, and fingerprints the result."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from mj.reconciler.gather import Network, gather
+from mj.reconciler.host import fingerprints
+from mj.reconciler.host.scan import folders_above
+from mj.reconciler.logins.store import check_account
+from mj.reconciler.project import Project
+from mj.renderers import compiler
+from mj.renderers.draft import Draft
+from mj.renderers.harnesses import harness_for
+from mj.renderers.harnesses.base import Harness
+from mj.schema.desired import Desired, Policy
+from mj.schema.diagnostics import Diagnostic, Fault, Rule, has_errors
+from mj.schema.documents import unreadable
+from mj.schema.facts import Facts
+
+_NOT_ON_THIS_MACHINE = (Rule.HOME_MISSING, Rule.SECRET_UNSET)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    desired: Desired
+    fingerprints: dict[str, str]
+
+    @cached_property
+    def harness(self) -> Harness:
+        return harness_for(self.desired.kind)
+
+    @cached_property
+    def owned(self) -> dict[str, str]:
+        """The files that mj still answers for once the home exists."""
+        files = self.desired.files
+        return {
+            path: fingerprint
+            for path, fingerprint in self.fingerprints.items()
+            if files[path].policy is not Policy.ONCE
+        }
+
+    @cached_property
+    def folders(self) -> set[str]:
+        """The folders that hold owned files."""
+        return folders_above(self.owned)
+
+
+@dataclass
+class Outcome:
+    """What became of a profile. With no result and no error, it is skipped."""
+
+    compiled: Compiled | None = None
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    skipped_because: str | None = None
+
+
+def compile_profiles(
+    project: Project, names: Iterable[str], network: Network
+) -> dict[str, Outcome]:
+    config, around = project.config, project.surroundings()
+    outcomes, drafts = {}, []
+    for name in names:
+        outcome = outcomes[name] = Outcome(
+            None, list(config.diagnostics.get(("profiles", name), []))
+        )
+        if (profile := config.profiles.get(name)) is None:
+            outcome.skipped_because = "mj has no such harness"
+            continue
+        outcome.diagnostics += compiler.check_table(name, around)
+        if not profile.enabled:
+            outcome.skipped_because = "the profile is disabled"
+        elif not has_errors(outcome.diagnostics):
+            try:
+                drafts.append(compiler.resolve(name, around))
+            except Fault as failure:
+                errors = [found for found in failure.diagnostics if found.is_error]
+                if profile.optional and all(found.rule in _NOT_ON_THIS_MACHINE for found in errors):
+                    outcome.skipped_because = f"optional, and {errors[0].cause}"
+                else:
+                    outcome.diagnostics += failure.diagnostics
+
+    for draft, facts in zip(drafts, gather(project, drafts, network), strict=True):
+        outcome = outcomes[draft.name]
+        try:
+            outcome.compiled = _finish(project, draft, facts)
+        except Fault as failure:
+            outcome.diagnostics += failure.diagnostics
+        outcome.diagnostics += draft.diagnostics
+    for name, outcome in outcomes.items():
+        outcome.diagnostics = [replace(found, profile=name) for found in outcome.diagnostics]
+    return outcomes
+
+
+def _finish(project: Project, draft: Draft, facts: Facts | Fault) -> Compiled:
+    if isinstance(facts, Fault):
+        raise facts
+    desired = compiler.render(draft, facts)
+    check_account(project, desired)
+    index = fingerprints.Index(f"{project.folder}/work/{draft.name}.sources", project.key)
+    found, sources = {}, set()
+    for path, (content, mode, _) in desired.files.items():
+        if isinstance(content, bytes):
+            found[path] = fingerprints.with_mode(fingerprints.digest(project.key, content), mode)
+            continue
+        try:
+            found[path] = index.fingerprint(content, os.stat(content), content, None)
+        except OSError as error:
+            raise unreadable(content, error) from None
+        sources.add(content)
+    index.save_if_worthwhile(sources)
+    return Compiled(desired, found)

@@ -1,0 +1,118 @@
+"""A plan as it may be shown: with line diffs, and with every secret masked."""
+
+import json
+import os
+import re
+from difflib import unified_diff
+from pathlib import Path
+
+from mj.reconciler.compiled import Compiled
+from mj.reconciler.host import safe
+from mj.reconciler.keys import KeyChange
+from mj.reconciler.plan import Change, Plan, SessionPlan
+from mj.reconciler.project import Project
+from mj.schema import documents
+from mj.schema.desired import Policy, Verb
+from mj.schema.diagnostics import Fault
+from mj.schema.masking import Masker, is_credential_name
+from mj.schema.reports import ChangeReport, KeyReport, SessionReport
+from mj.schema.values import ABSENT, dotted, map_strings
+
+# Comparing lines can take quadratic time.
+_MAX_DIFF_BYTES = 1 << 20
+_MAX_DIFF_LINES = 3000
+# Other formats can hold secrets that no name or shape gives away.
+_PROSE_OR_CODE = re.compile(r"\.(md|mdx|txt|rules|sh|bash|py|[mc]?[jt]s|rb|html|css)$")
+_STRUCTURED: dict[str, documents.Syntax] = {".json": "jsonc", ".jsonc": "jsonc", ".toml": "toml"}
+
+
+def describe(project: Project, plan: Plan, *, diffs: bool = True) -> list[SessionReport]:
+    """Sessions with the same changes share one list of them. `diffs` reads the live files."""
+    profiles = {entry.profile: entry.compiled for entry in plan.sessions if entry.compiled}
+    masker = Masker(secret for compiled in profiles.values() for secret in compiled.desired.secrets)
+    described: dict[tuple[int, str], list[ChangeReport]] = {}
+    reports = []
+    for entry in plan.sessions:
+        shown = entry.changes if entry.pending else []
+        key = id(shown) if shown else 0, repr(entry.logins)
+        if key not in described:
+            home = project.home(entry.home) if entry.kind else ""
+            changes = [_change(entry, change, home, masker, diffs) for change in shown]
+            changes += [
+                ChangeReport(path, verb, note=what) for path, (verb, what) in entry.logins.items()
+            ]
+            described[key] = sorted(changes, key=lambda change: change.path)
+        environment = entry.environment if entry.pending else {}
+        reports.append(
+            SessionReport(
+                *(entry.id, entry.profile, entry.target, entry.action, described[key]),
+                *(entry.kind, entry.note, environment, dict(entry.set_aside)),
+            )
+        )
+    return reports
+
+
+def _change(
+    entry: SessionPlan, change: Change, home: str, masker: Masker, diffs: bool
+) -> ChangeReport:
+    assert entry.compiled
+    keys = [_key(edit, home, masker) for edit in change.keys]
+    lines: list[str] = []
+    if diffs and change.action == "update" and change.path in entry.compiled.desired.files:
+        lines = _diff(entry.compiled, change.path, home, masker)
+    note = None
+    if change.before and change.after and change.before[:32] == change.after[:32]:
+        note = "execute bit"
+    return ChangeReport(
+        change.path, change.action, change.drift, change.displaces, note, keys, lines
+    )
+
+
+def _key(edit: KeyChange, home: str, masker: Masker) -> KeyReport:
+    def shown(value: object) -> object:
+        masked = None if value is ABSENT else masker.value(edit.key, value)
+        return map_strings(masked, lambda text: text.replace(home, "<home>"), keys=True)
+
+    verb: Verb = (
+        "create" if edit.before is ABSENT else "delete" if edit.after is ABSENT else "update"
+    )
+    name = dotted(tuple(masker.text(part).replace(home, "<home>") for part in edit.key))
+    return KeyReport(
+        name + "[]" * edit.is_element, verb, shown(edit.before), shown(edit.after), edit.drift
+    )
+
+
+def _diff(compiled: Compiled, path: str, home: str, masker: Masker) -> list[str]:
+    stem, extension = os.path.splitext(os.path.basename(path))
+    content = compiled.desired.files[path].content
+    entry = compiled.harness.entries.get(path.partition("/")[0])
+    # A file that settings merely point at may be a key and nothing else.
+    public = entry is Policy.ENFORCE and not is_credential_name(stem)
+    if not (public or extension == ".md" or isinstance(content, bytes)):
+        return []
+    if extension not in _STRUCTURED and not _PROSE_OR_CODE.fullmatch(extension):
+        return []
+    try:
+        wanted = content if isinstance(content, bytes) else documents.read_bytes(Path(content))
+        old, new = (
+            _lines(raw or b"", extension, masker) for raw in (safe.read(home, path), wanted)
+        )
+    except (OSError, ValueError, Fault):
+        return []
+    lines = list(unified_diff(old, new, lineterm="", n=2))[2:]
+    if extension in _STRUCTURED:
+        return lines
+    # Compared before masking, so that a changed secret still shows as a changed line.
+    return [line[0] + masker.line(line[1:]) for line in lines]
+
+
+def _lines(raw: bytes, extension: str, masker: Masker) -> list[str]:
+    if len(raw) > _MAX_DIFF_BYTES:
+        raise ValueError("too large to compare")
+    if syntax := _STRUCTURED.get(extension):
+        raw = json.dumps(
+            masker.value((), documents.parse(raw, syntax, Path()).value), indent=2
+        ).encode()
+    if len(lines := raw.decode("utf-8-sig").splitlines()) > _MAX_DIFF_LINES:
+        raise ValueError("too long to compare")
+    return lines

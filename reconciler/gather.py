@@ -1,0 +1,134 @@
+"""Finds the facts that profiles need: live, cached or absent."""
+
+import json
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import Enum, auto
+from typing import Any
+from urllib.parse import urlsplit
+
+from mj.reconciler.host import credentials, fingerprints, locks, safe
+from mj.reconciler.programs import find_program
+from mj.reconciler.project import Project
+from mj.renderers.draft import Draft
+from mj.schema.diagnostics import Fault, Rule, fault
+from mj.schema.documents import unreadable
+from mj.schema.facts import CatalogRequest, Facts
+from mj.schema.values import Table
+
+FRESH_SECONDS = 600
+_FETCH_SECONDS = 8
+_FETCH_SECONDS_WITH_CACHE = 2
+
+
+class Network(Enum):
+    AS_NEEDED = auto()
+    OFFLINE = auto()
+    REFRESH = auto()
+
+
+def gather(project: Project, drafts: Sequence[Draft], network: Network) -> list[Facts | Fault]:
+    """Providers are asked side by side."""
+    prompt = _codex_prompt(project, drafts)
+
+    def facts_for(draft: Draft) -> Facts | Fault:
+        facts = Facts(codex_prompt=prompt)
+        try:
+            if draft.needs.catalog:
+                facts.catalog = _catalog(project, draft, draft.needs.catalog, network)
+            if draft.needs.login_database:
+                _read_login_database(str(draft.needs.login_database), facts)
+        except Fault as failure:
+            return failure
+        return facts
+
+    if (catalogs := sum(bool(draft.needs.catalog) for draft in drafts)) < 2:
+        return [facts_for(draft) for draft in drafts]
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(min(catalogs, 64)) as pool:
+        return list(pool.map(facts_for, drafts))
+
+
+def _cached(project: Project, name: str) -> Table:
+    try:
+        entry = json.loads((project.folder / "cache" / name).read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return entry if isinstance(entry, dict) else {}
+
+
+def _cache(project: Project, name: str, entry: Table) -> None:
+    folder = f"{project.folder}/cache"
+    with suppress(OSError), locks.exclusive(f"{folder}/lock"):
+        safe.replace(folder, name, json.dumps(entry).encode(), durable=False)
+
+
+def _catalog(project: Project, draft: Draft, request: CatalogRequest, network: Network) -> Any:
+    # By profile, because what a provider lists can depend on the key.
+    host_and_path = request.url.rpartition("@")[2].partition("?")[0]
+    name = f"catalog-{draft.name}-{fingerprints.digest(b'', host_and_path)[:12]}.json"
+    cached = _cached(project, name)
+    age = time.time() - cached.get("fetched_at", 0)
+    fresh = 0 <= age < FRESH_SECONDS and network is not Network.REFRESH
+    if cached and (fresh or network is Network.OFFLINE):
+        return cached["reply"]
+    if network is Network.OFFLINE:
+        cause = "no model catalog is cached for this profile, and mj is offline"
+        raise fault(Rule.NO_CATALOG, cause, "Run it once without --offline.", request.place())
+
+    from mj.providers.catalog import CatalogError, fetch_catalog
+
+    try:
+        reply = fetch_catalog(request, _FETCH_SECONDS_WITH_CACHE if cached else _FETCH_SECONDS)
+    except CatalogError as error:
+        cause = f"the models of {_host(request.url)} could not be fetched: {error}"
+        remedy = "Check the provider's `base_url` and your network."
+        if error.status in (401, 403):
+            remedy = "Check the provider's key."
+        if cached:
+            cause += f"; using the list from {max(age, 0) / 60:,.0f} minutes ago"
+            draft.report(Rule.STALE_CATALOG, cause, remedy, request.place())
+            return cached["reply"]
+        if error.status in (404, 405):
+            return None
+        raise fault(Rule.NO_CATALOG, cause, remedy, request.place()) from None
+    _cache(project, name, {"fetched_at": time.time(), "reply": reply})
+    return reply
+
+
+def _host(url: str) -> str:
+    with suppress(ValueError):
+        return urlsplit(url).netloc.rpartition("@")[2]
+    return "the provider"
+
+
+def _codex_prompt(project: Project, drafts: Sequence[Draft]) -> str | None:
+    """The recorded Codex is asked before the one on PATH, so that every caller gets one answer."""
+    if not (asking := [draft for draft in drafts if draft.needs.codex_prompt]):
+        return None
+    name = "codex-prompt.json"
+    known = _cached(project, name)
+    search_path = asking[0].variables.get("PATH") or project.environ.get("PATH", "")
+    program = known.get("program")
+    if not (program and os.path.exists(program)):
+        program = find_program("codex", search_path)
+    if program and (stamp := list(fingerprints.stamp(os.stat(program)))) != known.get("stamp"):
+        from mj.providers.codex import bundled_prompt
+
+        if prompt := bundled_prompt(program, search_path):
+            known = {"program": os.path.abspath(program), "stamp": stamp, "prompt": prompt}
+            _cache(project, name, known)
+    return known.get("prompt")
+
+
+def _read_login_database(path: str, facts: Facts) -> None:
+    folder, name = os.path.split(os.path.realpath(path))
+    try:
+        rows = credentials.rows(folder, name)
+        facts.migrations = frozenset(credentials.migrations(folder, name))
+    except OSError as error:
+        raise unreadable(path, error) from None
+    facts.login_rows = {row_id: row["integrationID"] for row_id, row in rows.items()}

@@ -1,0 +1,90 @@
+"""Turns a session's changes into the swaps that the host carries out."""
+
+import os
+from collections.abc import Iterator
+
+from mj.reconciler.host.build import Job, Swap
+from mj.reconciler.host.fingerprints import digest
+from mj.reconciler.host.scan import FOREIGN
+from mj.reconciler.plan import Change, SessionPlan
+from mj.reconciler.project import Project
+from mj.schema import documents
+
+_Files = dict[str, tuple[str, int]]
+
+
+class JobMaker:
+    def __init__(self, project: Project, moment: str) -> None:
+        self._project = project
+        self._moment = moment
+        # The bytes or the source path behind each fingerprint that a job names.
+        self.contents: dict[str, bytes | str] = {}
+        self._profiles: dict[str, _Files] = {}
+        self._dumped: dict[int, tuple[Change, str]] = {}
+
+    def job(self, entry: SessionPlan) -> Job:
+        assert entry.compiled
+        settings = entry.compiled.desired.documents
+        edited = [change for change in entry.changes if change.path in settings]
+        files = self._plain_files(entry) | {
+            change.path: (self._dump(change, settings[change.path].syntax), 0o600)
+            for change in edited
+            if change.value is not None
+        }
+        ours: dict[str, list[str]] = {}
+        swaps = list(self._swaps(entry, files)) if entry.exists else [Swap(path="", files=files)]
+        if entry.exists:
+            swapped = tuple(f"{swap['path']}/" for swap in swaps)
+            written = [record.files for record in entry.recorded.applied] if entry.recorded else []
+            for record in (*written, entry.compiled.owned):
+                for path, fingerprint in record.items():
+                    if f"{path}/".startswith(swapped):
+                        ours.setdefault(path, []).append(fingerprint)
+            ours |= {c.path: [c.before] for c in edited if c.before and not c.displaces}
+        return {
+            "home": self._project.home(entry.home),
+            "work": self._project.work(entry.home),
+            "aside": f"{self._project.aside(entry.home)}/{self._moment}",
+            "swaps": swaps,
+            "ours": ours,
+            "expected": {c.path: c.before or "" for c in edited if c.before != FOREIGN},
+            "locks": [
+                (lock.path, lock.stale_after) for c in edited if (lock := settings[c.path].lock)
+            ],
+            "untouched": list(entry.compiled.harness.own_folders),
+        }
+
+    def _plain_files(self, entry: SessionPlan) -> _Files:
+        assert entry.compiled
+        if entry.profile not in self._profiles:
+            files = self._profiles[entry.profile] = {}
+            for path, fingerprint in entry.compiled.fingerprints.items():
+                file = entry.compiled.desired.files[path]
+                self.contents.setdefault(fingerprint, file.content)
+                files[path] = fingerprint, file.mode
+        return self._profiles[entry.profile]
+
+    def _dump(self, change: Change, syntax: documents.Syntax) -> str:
+        # Sessions that are alike share their Change, and tomlkit is slow.
+        if id(change) not in self._dumped:
+            content = documents.dump(change.value or {}, syntax, change.like)
+            fingerprint = digest(self._project.key, content)
+            self.contents[fingerprint] = content
+            self._dumped[id(change)] = change, fingerprint
+        return self._dumped[id(change)][1]
+
+    def _swaps(self, entry: SessionPlan, files: _Files) -> Iterator[Swap]:
+        assert entry.compiled
+        trees: dict[str, list[str]] = {}
+        # Removals go first, since a folder may take a removed file's place.
+        for change in sorted(entry.changes, key=lambda change: change.action != "delete"):
+            if (top := change.path.partition("/")[0]) in entry.compiled.harness.mirrored:
+                trees.setdefault(top, []).append(change.path)
+            elif change.action == "delete":
+                yield Swap(path=change.path, files={})
+            else:
+                yield Swap(path=change.path, files={change.path: files[change.path]})
+        for changed in trees.values():
+            root = os.path.commonpath(changed)
+            below = {p: file for p, file in files.items() if p == root or p.startswith(f"{root}/")}
+            yield Swap(path=root, files=below)

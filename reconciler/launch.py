@@ -1,0 +1,89 @@
+"""The environment and command line of a process in a session."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from mj.reconciler import nesting
+from mj.reconciler.compiled import Compiled
+from mj.reconciler.host import credentials, locks
+from mj.reconciler.programs import find_program
+from mj.reconciler.project import Project
+from mj.reconciler.state import HomeId
+from mj.renderers.harnesses.base import Harness
+from mj.schema.diagnostics import Fault, Rule, fault, has_errors
+from mj.schema.locations import CONFIG_FILE
+from mj.schema.masking import is_credential_name
+from mj.schema.profiles import Profile
+from mj.schema.secrets import FromEnv
+
+
+def environment(project: Project, home: HomeId, compiled: Compiled, cwd: Path) -> dict[str, str]:
+    desired, config = compiled.desired, project.config
+    launch = compiled.harness.launch(desired, Path(project.home(home)), cwd)
+    if has_errors(launch.diagnostics):
+        raise Fault(*launch.diagnostics)
+    own = _exported_secrets(config.profiles[desired.profile])
+    others = project.outer_secrets.union(*map(_exported_secrets, config.profiles.values())) - own
+    dropped = others | desired.removed | {"MJ_CONFIG_FILE"}
+    variables = {name: value for name, value in project.environ.items() if name not in dropped}
+    variables |= desired.variables | launch.variables
+    variables |= {
+        "MJ_SESSION_ID": home.session,
+        "MJ_CONFIG_DIR": str(config.folder),
+        "MJ_DATA_DIR": str(project.data),
+    }
+    if config.path.name != CONFIG_FILE:
+        variables["MJ_CONFIG_FILE"] = str(config.path)
+    return variables | nesting.record(project.environ, variables, own | desired.variables.keys())
+
+
+def _exported_secrets(profile: Profile) -> set[str]:
+    return {
+        value.name
+        for name, value in profile.environment.items()
+        if isinstance(value, FromEnv)
+        and (is_credential_name(name) or is_credential_name(value.name))
+    }
+
+
+def harness_command(harness: Harness, variables: dict[str, str], *, acp: bool) -> list[str]:
+    if not acp and not harness.command:
+        cause = f"the home of {harness.title} serves only its ACP server"
+        raise fault(Rule.CANNOT_LAUNCH, cause, "Pass --acp, from an editor that speaks ACP.")
+    name, *arguments = harness.acp_command if acp or not harness.command else (harness.command,)
+    if (program := find_program(name, variables.get("PATH", ""))) is None:
+        remedy = f"Install {harness.title}, or set PATH in the profile's `environment`."
+        raise fault(Rule.CANNOT_LAUNCH, f"`{name}` is not on PATH", remedy)
+    return [program, *arguments]
+
+
+def import_logins(
+    project: Project, home: HomeId, harness: Harness, argv: Sequence[str], variables: dict[str, str]
+) -> None:
+    """Have the harness make its database of logins, which only it knows how to do."""
+    root, database = project.home(home), harness.login_database
+    if not database or not credentials.waiting_file(root, database):
+        return
+    name, *arguments = harness.import_command
+    named = argv[0] if os.path.basename(argv[0]) == name else None
+    if not (program := named or find_program(name, variables.get("PATH", ""))):
+        return  # Nothing that this command starts by name could read them.
+    with locks.exclusive(f"{project.work(home)}/import.lock"):
+        if not (waiting := credentials.waiting_file(root, database)):
+            return
+        try:
+            subprocess.run(
+                [program, *arguments, waiting],
+                env=variables,
+                cwd=root,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=60,
+                check=True,
+            )
+        except (OSError, subprocess.SubprocessError):
+            cause = f"`{' '.join(harness.import_command)}` failed, so the session has no logins"
+            raise fault(Rule.CANNOT_LAUNCH, cause, f"Upgrade {harness.title}.") from None
+        credentials.absorb_waiting_rows(root, database)

@@ -1,0 +1,276 @@
+"""One pass over one login and all its copies, under that login's lock."""
+
+import errno
+import os
+import time
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from mj.reconciler.host import safe
+from mj.reconciler.logins import rules
+from mj.reconciler.logins.ledger import Copy, Ledger, Shelf
+from mj.reconciler.logins.report import Condition, LoginReport, LoginState
+from mj.reconciler.logins.rules import Verdict
+from mj.reconciler.logins.store import Held, Store, set_aside
+from mj.schema.diagnostics import Diagnostic, Place, Rule
+from mj.schema.logins import Login
+from mj.schema.values import Table
+
+# A damaged file this young may be one that a harness is rewriting in place.
+_SETTLING_SECONDS = 0.3
+_LOCK_SECONDS = 10
+_ATTEMPTS = 5
+
+
+class Overtaken(Exception):
+    """A harness wrote a login after mj had read it."""
+
+
+@dataclass
+class Grant:
+    name: str
+    ledger: Ledger
+    store: Store
+    shelf: Shelf
+    report: LoginReport
+    # The staged homes that the command is about, and those of them that give the login up.
+    selected: set[str]
+    leaving: set[str]
+    # While a renewal holds every harness lock.
+    all_locked: bool = False
+
+    def look(self) -> tuple[Held, dict[str, Held], Verdict]:
+        slot = self.store.slot
+        if self.ledger.current and not os.path.isdir(slot.home):
+            raise OSError(errno.ENOENT, "the profile's home has vanished", slot.home)
+        home, copies = self.store.read_home(), {}
+        for path in list(self.ledger.copies):
+            try:
+                copies[path] = self.store.read_copy(path)
+            except OSError as error:
+                self._fail(path, error)
+        rotates = self.store.format.copies_rotate
+        return home, copies, rules.decide(self.ledger, home, copies, rotates=rotates)
+
+    def preview(self) -> None:
+        home, copies, verdict = self.look()
+        self._notice_logouts(copies, verdict)
+        rules.advance(self.ledger, verdict)
+        if verdict.source:
+            self._note_return(verdict.source)
+        for path in verdict.followers:
+            self._note(path, copies[path], self._wanted(path, copies[path], verdict))
+        self.describe(home, copies, verdict)
+
+    def sync(self) -> tuple[Held, dict[str, Held], Verdict]:
+        for path in [path for path in self.ledger.copies if not os.path.isdir(path)]:
+            del self.ledger.copies[path]
+        for _ in range(_ATTEMPTS):
+            home, copies, verdict = self.look()
+            damaged = [
+                held for held in (home, *copies.values()) if not held.login and not held.absent
+            ]
+            age = min((time.time() - held.modified for held in damaged), default=_SETTLING_SECONDS)
+            if 0 <= age < _SETTLING_SECONDS:
+                time.sleep(_SETTLING_SECONDS - age)
+                continue
+            try:
+                return self._carry_out(home, copies, verdict), copies, verdict
+            except Overtaken:
+                continue
+        raise OSError(errno.EAGAIN, "it keeps changing", self.store.slot.path)
+
+    def save(self) -> None:
+        if self.ledger.seen or any(copy.conflict for copy in self.ledger.copies.values()):
+            self.shelf.save(self.name, self.ledger)
+
+    def _carry_out(self, home: Held, copies: dict[str, Held], verdict: Verdict) -> Held:
+        """Returns what the profile's home holds afterwards."""
+        ledger, winner = self.ledger, verdict.winner
+        self._notice_logouts(copies, verdict)
+        for held in verdict.losers:
+            self._set_aside(held, "another login took its place")
+        rules.advance(ledger, verdict)
+        withdrawing = [
+            path for path in verdict.followers if verdict.logged_out or path in self.leaving
+        ]
+        # First, or after a kill a copy that mj withdrew would look like a logout in the session.
+        for path in withdrawing:
+            ledger.copies[path].synced = None
+        self.save()
+
+        is_home = verdict.source is None and (winner is not None or home.absent)
+        if winner and verdict.source:
+            try:
+                self._bring_home(home, winner)
+                self._note_return(verdict.source)
+                home, is_home = winner, True
+            except OSError as error:
+                self._fail(self.store.slot.home, error)
+        if not is_home:
+            whole = {path for path, held in copies.items() if held.login and not held.login.partial}
+            self.report.still_held |= self.leaving & whole
+        self.report.still_held |= self.leaving - set(verdict.followers) & copies.keys()
+
+        # A session that is renewing holds its lock; the others must not wait for it.
+        busy = [path for path in verdict.followers if not self._push(path, copies, verdict, 0)]
+        for path in busy:
+            self._push(path, copies, verdict, _LOCK_SECONDS)
+        self.save()
+        return home
+
+    def _notice_logouts(self, copies: dict[str, Held], verdict: Verdict) -> None:
+        winner = verdict.winner
+        if winner and winner.token and winner.version == self.ledger.current:
+            for path, held in copies.items():
+                if held.absent and self.ledger.copies[path].synced and os.path.isdir(path):
+                    self.ledger.suspect = f"the session `{session_of(path)}` logged out"
+
+    def _locked(self, home: str, wait: float) -> AbstractContextManager[None]:
+        return nullcontext() if self.all_locked else self.store.locked(home, wait)
+
+    def _bring_home(self, home: Held, winner: Held) -> None:
+        assert winner.login
+        store = self.store
+        store.check_home_is_writable()
+        safe.make_private_folders(store.slot.home)
+        with self._locked(store.slot.home, _LOCK_SECONDS):
+            if store.read_home().raw != home.raw:
+                raise Overtaken
+            if home.raw and home.raw.strip() and not home.record and not home.absent:
+                self._set_aside(home, "it could not be read, and was repaired from a copy")
+            store.write_home(store.format.for_home(winner.login, home.record, store.slot), winner)
+
+    def _wanted(self, path: str, held: Held, verdict: Verdict) -> Table | None:
+        """The record that a copy should become, empty for none at all. None to leave it."""
+        winner, login_format = verdict.winner, self.store.format
+        if verdict.logged_out or (path in self.leaving and path not in self.report.still_held):
+            return None if held.absent else login_format.withdrawn(held.record)
+        if not winner or not winner.login:
+            return None
+        record = login_format.for_session(winner.login, held.record, self.store.slot)
+        return None if record == held.record and not held.exposed else record
+
+    def _push(self, path: str, copies: dict[str, Held], verdict: Verdict, wait: float) -> bool:
+        """False if the session's harness holds its lock."""
+        held, winner = copies[path], verdict.winner
+        try:
+            if (record := self._wanted(path, held, verdict)) is not None:
+                with self._locked(path, wait):
+                    if self.store.read_copy(path).raw != held.raw:
+                        raise Overtaken
+                    self.store.write_copy(path, record, winner or held)
+                self._note(path, held, record)
+            # What a killed write left holds a login too.
+            folder, name = os.path.split(self.store.slot.staged)
+            safe.unlink(path, os.path.join(folder, safe.temporary_name(name)))
+        except OSError as error:
+            if error.errno == errno.EBUSY and not wait:
+                return False
+            self._fail(path, error)
+            return True
+        if path in self.leaving and path not in self.report.still_held:
+            del self.ledger.copies[path]
+        elif winner:
+            copy = self.ledger.copies[path]
+            copy.synced, copy.account = winner.version, winner.account
+        return True
+
+    def give_up(self, path: str) -> None:
+        """Set a session's own login aside, so that it follows the home again."""
+        if (held := self.store.read_copy(path)).login:
+            self._set_aside(held, f"`{session_of(path)}` gave it up")
+            self.ledger.copies[path] = Copy(allows=self.ledger.copies[path].allows)
+            self.save()
+            self.store.write_copy(path, self.store.format.withdrawn(held.record), Held())
+
+    def forget(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            del self.ledger.copies[path]
+            self.save()
+
+    def take_from(self, path: str) -> None:
+        """Make a session's login the home's."""
+        held, home = self.store.read_copy(path), self.store.read_home()
+        if held.login and not held.login.partial and held.version != home.version:
+            if home.login:
+                self._set_aside(home, f"the login of `{session_of(path)}` took its place")
+            self._bring_home(home, held)
+
+    def _set_aside(self, held: Held, why: str) -> None:
+        place = set_aside(self.store.project, self.store.slot.kind, held.raw or b"")
+        whose = f"of {held.login.label} " if held.login and held.login.label else ""
+        cause = f"a login {whose}was set aside in {place}, because {why}"
+        remedy = "Delete that file once you are sure that you do not need it."
+        self.report.diagnostics.append(Diagnostic(Rule.LOGIN_SET_ASIDE, cause, remedy))
+
+    def _note(self, path: str, held: Held, record: Table | None) -> None:
+        if record is None:
+            return
+        staged = self.store.slot.staged
+        if record == self.store.format.withdrawn(held.record):
+            self.report.note(path, staged, "delete", "login withdrawn")
+        elif path not in self.report.changes or staged not in self.report.changes[path]:
+            self.report.note(path, staged, "create" if held.absent else "update", "login")
+
+    def _note_return(self, path: str) -> None:
+        self.report.note(path, self.store.slot.staged, "update", "login, to the profile's home")
+
+    def _fail(self, home: str, error: OSError) -> None:
+        self.report.still_held |= self.leaving & {home}
+        if home in self.selected or home == self.store.slot.home:
+            self.report.diagnostics.append(sync_failure(home, error))
+
+    def describe(self, home: Held, copies: dict[str, Held], verdict: Verdict) -> None:
+        for path in self.selected - self.leaving:
+            shown = verdict.winner if path in verdict.followers else copies.get(path)
+            login = shown.login if shown else None
+            state = "in conflict" if path in verdict.conflicts else self._condition(login)
+            found = LoginState(state if path in copies else "cannot inspect")
+            if login:
+                found = LoginState(state, login.label or login.account, login.expires_at)
+            self.report.states.setdefault(path, []).append(found)
+
+        place = Place(Path(self.store.slot.path))
+        for path in sorted(self.selected.intersection(verdict.conflicts)):
+            session, theirs = session_of(path), _who(copies[path])
+            ours = f"is signed in as {_who(home)}" if home.login else "is signed out"
+            cause = f"`{session}` signed in as {theirs}, and its profile's home {ours}"
+            remedy = f"Run `mj login --keep home {session}` or `mj login --keep session {session}`."
+            self.report.diagnostics.append(Diagnostic(Rule.LOGIN_CONFLICT, cause, remedy, place))
+        if self.ledger.suspect and verdict.winner and self.selected - self.leaving:
+            cause = f"the login of {self.store.slot.home} may no longer work: {self.ledger.suspect}"
+            remedy = "If the agent reports that it is signed out, sign in again in that home."
+            self.report.diagnostics.append(Diagnostic(Rule.LOGIN_SUSPECT, cause, remedy, place))
+
+    def _condition(self, login: Login | None) -> Condition:
+        if login is None:
+            return "signed out"
+        if login.is_key:
+            return "API key"
+        if self.ledger.suspect and not self.ledger.rejected:
+            return "suspect"
+        lapsed = login.expires_at is not None and login.expires_at < time.time()
+        return "expired" if lapsed or self.ledger.rejected else "signed in"
+
+
+def session_of(home: str) -> str:
+    return os.path.basename(os.path.dirname(home))
+
+
+def sync_failure(home: str, error: OSError) -> Diagnostic:
+    where = error.filename if isinstance(error.filename, str) and "/" in error.filename else home
+    cause = f"a login could not be synced with {where}: {error.strerror}"
+    return Diagnostic(Rule.LOGIN_NOT_SYNCED, cause, "Put that right, then run `mj apply`.")
+
+
+def _who(held: Held) -> str:
+    assert held.login
+    if held.login.is_key:
+        return "an API key"
+    return (
+        " ".join(filter(None, (held.login.label, held.login.account and f"({held.login.account})")))
+        or "an unnamed account"
+    )

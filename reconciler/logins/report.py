@@ -1,0 +1,38 @@
+"""What a pass over the logins did, or would do."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from mj.schema.desired import Verb
+from mj.schema.diagnostics import Diagnostic
+
+Condition = Literal[
+    "signed in", "signed out", "expired", "suspect", "in conflict", "API key", "cannot inspect"
+]
+
+
+@dataclass(frozen=True)
+class LoginState:
+    state: Condition
+    account: str | None = None
+    expires_at: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.account} ({self.state})" if self.account else self.state
+
+
+@dataclass
+class LoginReport:
+    """Keyed by the path of the staged home."""
+
+    changes: dict[str, dict[str, tuple[Verb, str]]] = field(default_factory=dict)
+    states: dict[str, list[LoginState]] = field(default_factory=dict)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    # Homes that could not give up a login, because it exists nowhere else.
+    still_held: set[str] = field(default_factory=set)
+    # The homes of the logins that were renewed, and when the next one needs looking at.
+    renewed: list[str] = field(default_factory=list)
+    next_due: float = float("inf")
+
+    def note(self, home: str, path: str, verb: Verb, what: str) -> None:
+        self.changes.setdefault(home, {})[path] = verb, what

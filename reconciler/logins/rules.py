@@ -1,0 +1,144 @@
+"""Decides which copy of a login is in force, and what becomes of the others. Pure."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from mj.reconciler.logins.ledger import Copy, Ledger
+from mj.reconciler.logins.store import Held, allows
+
+
+@dataclass
+class Verdict:
+    winner: Held | None = None
+    # The staged home that the winner comes from; None for the profile's own.
+    source: str | None = None
+    # Staged homes that take the winner, or give up their copy after a logout.
+    followers: list[str] = field(default_factory=list)
+    conflicts: list[str] = field(default_factory=list)
+    # Logins that will be overwritten although they may still work.
+    losers: list[Held] = field(default_factory=list)
+    logged_out: bool = False
+
+
+def decide(ledger: Ledger, home: Held, copies: Mapping[str, Held], *, rotates: bool) -> Verdict:
+    verdict = Verdict(logged_out=home.absent and ledger.current is not None)
+    account = home.account if home.login else ledger.account
+    seen, spent = set(ledger.seen), set(ledger.spent)
+
+    def is_spent(held: Held) -> bool:
+        return held.version in spent or held.token in spent
+
+    news: dict[str, Held] = {}
+    for path, held in copies.items():
+        copy, login = ledger.copies.get(path, Copy()), held.login
+        if (
+            not login
+            or login.partial
+            or held.version in seen
+            or held.version == home.version
+            or is_spent(held)
+        ):
+            verdict.followers.append(path)
+        elif held.unnamed:
+            continue
+        elif copy.conflict and not rotates:
+            verdict.conflicts.append(path)
+        elif not verdict.logged_out and _same(held, account, home) and allows(copy.allows, login):
+            news[path] = held
+        elif (
+            rotates
+            and copy.synced
+            and _same(held, copy.account)
+            and (verdict.logged_out or copy.account != account)
+        ):
+            # It renewed the login that the home has since given up.
+            verdict.followers.append(path)
+            verdict.losers.append(held)
+        else:
+            verdict.conflicts.append(path)
+    if verdict.logged_out:
+        return verdict
+
+    contenders: dict[str | None, Held] = {}
+    # Descent beats time: a home that has not moved is no rival to a copy that moved on from it.
+    descend = all(ledger.copies.get(path, Copy()).synced == home.version for path in news)
+    if home.login and not is_spent(home) and not (news and descend):
+        contenders[None] = home
+    contenders.update(news.items())
+    if not contenders:
+        contenders = _repairs(ledger, home, copies, account)
+    if not contenders:
+        return verdict
+
+    verdict.source = max(contenders, key=lambda path: _issued(contenders[path]))
+    winner = verdict.winner = contenders[verdict.source]
+    for path, held in news.items():
+        (verdict.followers if _same(held, winner.account, winner) else verdict.conflicts).append(
+            path
+        )
+    rivals = [held for path, held in contenders.items() if path not in verdict.conflicts]
+    if home.login and not rotates:
+        rivals.append(home)  # A sign-in in a session is a grant of its own, not a descendant.
+    verdict.losers += {
+        held.version: held for held in rivals if held.version != winner.version
+    }.values()
+    assert winner.login
+    verdict.followers = [
+        path
+        for path in verdict.followers
+        if allows(ledger.copies.get(path, Copy()).allows, winner.login)
+    ]
+    return verdict
+
+
+def _repairs(
+    ledger: Ledger, home: Held, copies: Mapping[str, Held], account: str | None
+) -> dict[str | None, Held]:
+    """For a home that is damaged or holds a spent token: a copy of the generation in force."""
+    for path, held in copies.items():
+        if held.login and held.version == ledger.current and _same(held, account):
+            return {path: held}
+    return {None: home} if home.login else {}
+
+
+def _same(held: Held, account: str | None, other: Held | None = None) -> bool:
+    """Accounts that are not known count as the same, except that a key is no one's renewal."""
+    if held.account and account:
+        return held.account == account
+    if other is None or other.login is None:
+        return True
+    return not other.login.is_key and not (held.login and held.login.is_key)
+
+
+def _issued(held: Held) -> float:
+    return held.login.issued if held.login else 0
+
+
+def advance(ledger: Ledger, verdict: Verdict) -> None:
+    """Enter the verdict in the ledger. It is saved before any login is overwritten."""
+    winner = verdict.winner
+    replaced = [
+        (held.version, held.token)
+        for held in verdict.losers
+        if winner and _same(held, winner.account)
+    ]
+    ledger.seen += [held.version for held in verdict.losers if held.version]
+    if winner and winner.version and winner.version != ledger.current:
+        if _same(winner, ledger.account):
+            replaced.append((ledger.current, ledger.token))
+        ledger.seen.append(winner.version)
+        if winner.token != ledger.token:
+            ledger.sent = None
+        ledger.current, ledger.token = winner.version, winner.token
+        ledger.suspect, ledger.rejected, ledger.renewed_at, ledger.retry_at = None, False, 0, 0
+    if winner:
+        ledger.account = winner.account or ledger.account
+        ledger.spent += [
+            mark
+            for version, token in replaced
+            if token
+            for mark in (version, token)
+            if mark and mark not in (winner.version, winner.token)
+        ]
+    for path, copy in ledger.copies.items():
+        copy.conflict = path in verdict.conflicts

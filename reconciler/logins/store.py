@@ -1,0 +1,178 @@
+"""Reads and writes one login, in its profile's home and in staged homes."""
+
+import errno
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from mj.reconciler.host import credentials, locks, safe
+from mj.reconciler.host.fingerprints import digest
+from mj.reconciler.project import Project
+from mj.renderers.harnesses import harness_for
+from mj.renderers.logins import load_record
+from mj.schema.desired import Desired
+from mj.schema.diagnostics import Rule, fault
+from mj.schema.logins import Login, Slot
+from mj.schema.values import Table
+
+# How long Claude may take to name the account of a login that it has just written.
+_NAMING_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Held:
+    """What one place holds. With no login and not absent, it is blanked or cut short."""
+
+    raw: bytes | None = field(default=None, repr=False)
+    record: Table = field(default_factory=dict, repr=False)
+    login: Login | None = None
+    absent: bool = True
+    # Keyed digests of the generation, its refresh token and its account.
+    version: str | None = None
+    token: str | None = None
+    account: str | None = None
+    modified: float = 0
+    exposed: bool = False
+    # A sign-in so recent that its account is not written down yet.
+    unnamed: bool = False
+
+
+def pinned(slot: Slot) -> Slot:
+    """With links resolved: a copy returns to the very file that it came from."""
+    return replace(slot, path=os.path.realpath(slot.path))
+
+
+def allows(pattern: str | None, login: Login) -> bool:
+    names = (login.label, login.account)
+    return (
+        not pattern
+        or login.is_key
+        or any(name and fnmatchcase(name.lower(), pattern.lower()) for name in names)
+    )
+
+
+class Store:
+    def __init__(self, project: Project, slot: Slot) -> None:
+        self.project = project
+        self.slot = slot
+        self.format = harness_for(slot.kind).login
+        self._folder, self._name = os.path.split(slot.path)
+        self._origin_row = slot.row if slot.member is None else None
+        self._in_keychain = False
+
+    def read_home(self) -> Held:
+        raw = None
+        if self.slot.keychain:
+            from mj.providers.keychain import read_item
+
+            raw = read_item(self.slot.keychain, self.project.environ)
+            self._in_keychain = raw is not None
+        if raw is None:
+            raw = credentials.read(self._folder, self._name, self._origin_row)
+        named = os.path.split(os.path.realpath(self.slot.account_path or "/"))
+        account = safe.read(*named) if self.slot.account_path and raw else None
+        return self.held(raw, account, safe.lstat(self._folder, self._name))
+
+    def read_copy(self, home: str) -> Held:
+        info = safe.lstat(home, self.slot.staged)
+        held = self.held(credentials.read(home, self.slot.staged, self.slot.row), None, info)
+        if held.login and not held.login.partial and (name := self.format.account_file):
+            held = self.held(held.raw, safe.read(home, name), info)
+            named = safe.lstat(home, name)
+            named_before = not named or named.st_mtime < held.modified
+            recent = abs(time.time() - held.modified) < _NAMING_SECONDS
+            held = replace(held, unnamed=named_before and recent)
+        return held
+
+    def held(self, raw: bytes | None, account: bytes | None, info: os.stat_result | None) -> Held:
+        if raw is None:
+            return Held()
+        record, modified = load_record(raw), info.st_mtime if info else 0
+        if (login := self.format.parse(record, self.slot, load_record(account))) is None:
+            whole = bool(record) or raw.strip() == b"{}"
+            absent = whole and self.format.is_absent(record, self.slot)
+            return Held(raw, record, absent=absent, modified=modified)
+        version = self._digest(f"{login.access_token} {login.refresh_token}")
+        return Held(
+            raw,
+            record,
+            login,
+            absent=False,
+            version=version,
+            token=self._digest(login.refresh_token),
+            # One key never replaces another, so each counts as an account of its own.
+            account=version if login.is_key else self._digest(login.account),
+            modified=modified,
+            exposed=bool(info and info.st_mode & 0o077) and self.slot.row is None,
+        )
+
+    def _digest(self, text: str | None) -> str | None:
+        return digest(self.project.key, text)[:16] if text else None
+
+    def check_home_is_writable(self) -> None:
+        from mj.providers.git import would_track
+
+        if not self._in_keychain and would_track(Path(self.slot.path), self.project.environ):
+            raise OSError(errno.EPERM, "git would track it; add it to .gitignore", self.slot.path)
+
+    def write_home(self, record: Table, source: Held) -> None:
+        self.check_home_is_writable()
+        if self.slot.keychain and self._in_keychain:
+            from mj.providers.keychain import write_item
+
+            write_item(self.slot.keychain, json.dumps(record).encode(), self.project.environ)
+            return
+        safe.make_private_folders(self._folder)
+        data = encode(record, source)
+        credentials.write(self._folder, self._name, self._origin_row, data, durable=True)
+
+    def write_copy(self, home: str, record: Table, source: Held) -> None:
+        # A copy that a power cut damages is repaired from the home, so it needs no flush.
+        data = encode(record, source) if record else None
+        credentials.write(home, self.slot.staged, self.slot.row, data, durable=False)
+
+    @contextmanager
+    def locked(self, home: str, wait: float) -> Iterator[None]:
+        """Hold the locks that the harness takes in `home` when it renews the login."""
+        with ExitStack() as held:
+            for lock in self.format.locks(self.slot, home):
+                root = os.path.realpath(home) if home == self.slot.home else home
+                held.enter_context(locks.harness_lock(root, lock.path, lock.stale_after, wait))
+            yield
+
+
+def encode(record: Table, source: Held) -> bytes:
+    """A login that moves whole keeps its bytes."""
+    if source.raw is not None and record == source.record:
+        return source.raw
+    return json.dumps(record, indent=2).encode() + b"\n"
+
+
+def set_aside(project: Project, kind: str, login: bytes) -> str:
+    """Keep a login that has to make way, where not even `mj gc` deletes it."""
+    folder, name = f"{project.user_folder}/aside", f"{kind}-{digest(project.key, login)[:16]}.json"
+    safe.make_private_folders(folder)
+    safe.replace(folder, name, login)
+    return f"{folder}/{name}"
+
+
+def check_account(project: Project, desired: Desired) -> None:
+    """Raises Fault if the home is signed in to an account that the profile does not allow."""
+    if not (pattern := project.config.profiles[desired.profile].account):
+        return
+    for slot in desired.logins or ():
+        try:
+            login = Store(project, pinned(slot)).read_home().login
+        except OSError:
+            continue  # The sync reports it, and copies nothing.
+        if login and not allows(pattern, login):
+            who = login.label or login.account or "an account that the login does not name"
+            cause = f"{desired.home} is signed in as {who}, which `account` does not allow"
+            remedy = "Sign in there with the right account, or change `account`."
+            place = project.config.place("profiles", desired.profile, "account")
+            raise fault(Rule.WRONG_ACCOUNT, cause, remedy, place)

@@ -1,0 +1,28 @@
+"""The formats of mj.sqlite3. Add a migration for each change; never edit a released one."""
+
+from sqlite_utils import Database, Migrations
+
+migrations = Migrations("mj")
+
+
+@migrations()
+def format_1(db: Database) -> None:
+    db.table("meta").create({"key": str, "value": str}, pk="key")
+    db.table("records").create({"id": str, "body": str}, pk="id")
+    db.table("sessions").create(
+        {
+            "id": str,
+            "kind": str,
+            "profile": str,
+            "target": str,
+            "declared": bool,
+            "status": str,
+            "records": str,
+            "settled": bool,
+        },
+        pk=("id", "kind"),
+    )
+    db.table("history").create(
+        {"id": int, "at": str, "command": str, "git_commit": str, "sessions": str}, pk="id"
+    )
+    db.execute("pragma user_version = 1")

@@ -1,0 +1,96 @@
+"""A plan: what would change in each session. It feeds the terminal, JSON and apply alike."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from mj.reconciler.compiled import Compiled
+from mj.reconciler.keys import KeyChange
+from mj.reconciler.logins.report import LoginState
+from mj.reconciler.state import Applied, HomeId, Recorded
+from mj.schema.desired import Verb
+from mj.schema.diagnostics import Diagnostic, has_errors
+from mj.schema.documents import Source
+from mj.schema.values import Table
+
+Action = Literal["create", "update", "retire", "none", "skipped", "blocked"]
+
+
+class Change(NamedTuple):
+    path: str
+    action: Verb
+    # Fingerprints.
+    before: str | None = None
+    after: str | None = None
+    # The session changed it, and the source did not.
+    drift: bool = False
+    # It replaces content that mj did not write, which will be set aside.
+    displaces: bool = False
+    # For a settings file: the keys, the merged value, and the text to keep the comments of.
+    keys: tuple[KeyChange, ...] = ()
+    value: Table | None = None
+    like: Source | None = None
+
+
+@dataclass
+class SessionPlan:
+    id: str
+    profile: str
+    target: str
+    action: Action
+    kind: str | None = None
+    declared: bool = True
+    note: str | None = None
+    changes: list[Change] = field(default_factory=list)
+    # Variables of the profile's `environment`, which take effect at the next launch.
+    environment: dict[str, Verb] = field(default_factory=dict)
+    # Path -> (verb, what happens). Logins are synced apart from files, under their own lock.
+    logins: dict[str, tuple[Verb, str]] = field(default_factory=dict)
+    login_states: list[LoginState] = field(default_factory=list)
+    # Of everything above but the logins: equal fingerprints mean the same work.
+    fingerprint: str = ""
+    # What it would newly run or talk to.
+    risks: list[str] = field(default_factory=list)
+    additions: list[str] = field(default_factory=list)
+    exists: bool = False
+    running: bool = False
+    compiled: Compiled | None = None
+    recorded: Recorded | None = None
+    applied: Applied | None = None
+    # Filled in by apply: (path in the home, where its content is now).
+    set_aside: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def home(self) -> HomeId:
+        assert self.kind
+        return HomeId(self.id, self.kind)
+
+    @property
+    def shown_logins(self) -> list[LoginState]:
+        """At least one. A harness may have places for several logins, most of them empty."""
+        if held := [found for found in self.login_states if found.state != "signed out"]:
+            return held
+        if self.compiled is None:
+            return self.login_states[:1] or [LoginState("cannot inspect")]
+        return [LoginState("API key" if self.compiled.desired.auth == "api-key" else "signed out")]
+
+    @property
+    def pending(self) -> bool:
+        return self.action in ("create", "update", "retire")
+
+
+@dataclass
+class Plan:
+    sessions: list[SessionPlan]
+    diagnostics: list[Diagnostic]
+
+    @property
+    def pending(self) -> bool:
+        return any(session.pending for session in self.sessions)
+
+    @property
+    def failed(self) -> bool:
+        return has_errors(self.diagnostics) or any(s.action == "blocked" for s in self.sessions)
+
+    def approval(self) -> dict[str, str]:
+        """What an apply must find again for this plan to still hold."""
+        return {f"{s.id}/{s.kind}": s.fingerprint for s in self.sessions if s.fingerprint}

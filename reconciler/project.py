@@ -1,0 +1,125 @@
+"""A config together with the place where its state is kept."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from mj.reconciler import nesting
+from mj.reconciler.host import locks, safe
+from mj.reconciler.state import HomeId, State
+from mj.renderers.draft import Surroundings
+from mj.renderers.sources import STATE_FILE, staged_home_around
+from mj.schema import documents, loader, locations
+from mj.schema.config import Config
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault
+from mj.schema.secrets import Secrets
+
+
+def write_failure(error: OSError, subject: str) -> Diagnostic:
+    where = f"{error.filename}: " if isinstance(error.filename, str) else ""
+    remedy = "Check the free space and the permissions, then run the command again."
+    return Diagnostic(Rule.WRITE_FAILED, f"{subject}: {where}{error.strerror}", remedy)
+
+
+@dataclass
+class Project:
+    config: Config
+    # As it is outside any session.
+    environ: dict[str, str]
+    data: Path
+    # Secrets that the user exported for the session in which this mj runs.
+    outer_secrets: frozenset[str] = frozenset()
+
+    @classmethod
+    def open(cls, config: Path | None, environ: Mapping[str, str]) -> "Project":
+        environ, outer_secrets = nesting.outside(environ)
+        path = locations.find_config(config, environ)
+        data = locations.data_dir(environ)
+        if home := staged_home_around(data):
+            cause = f"the data directory {data} lies inside the staged home {home}"
+            raise fault(Rule.OVERLAP, cause, "Set MJ_DATA_DIR to a folder outside it.")
+        return cls(loader.load(path, locations.user_home(environ)), environ, data, outer_secrets)
+
+    def reopen(self) -> "Project":
+        config = loader.load(self.config.path, self.config.user_home)
+        return Project(config, self.environ, self.data, self.outer_secrets)
+
+    def config_changed(self) -> bool:
+        loaded = {source.path: source.text for source in self.config.layers}
+        return any(
+            loaded.get(path) != (None if raw is None else documents.decode(raw, path))
+            for path in (self.config.path, self.config.path.with_name(locations.LOCAL_FILE))
+            for raw in [documents.read_bytes(path)]
+        )
+
+    @cached_property
+    def folder(self) -> Path:
+        return self.data / self.config.top.project
+
+    @property
+    def user_folder(self) -> Path:
+        """What all projects share. No project's name starts with a dot."""
+        return self.data / ".user"
+
+    def home(self, home: HomeId) -> str:
+        return f"{self.folder}/homes/{home.session}/{home.kind}"
+
+    def work(self, home: HomeId) -> str:
+        """mj's own folder for a home, which the agent has no business in."""
+        return f"{self.folder}/work/{home.session}.{home.kind}"
+
+    def aside(self, home: HomeId) -> str:
+        """Where content that was displaced from a home is kept."""
+        return f"{self.folder}/aside/{home.session}.{home.kind}"
+
+    @cached_property
+    def state(self) -> State:
+        return State(self.folder / STATE_FILE)
+
+    def surroundings(self) -> Surroundings:
+        secrets = Secrets(self.config.folder / locations.SECRETS_FILE, self.environ)
+        return Surroundings(self.config, secrets, self.folder)
+
+    @cached_property
+    def key(self) -> bytes:
+        """For digests. Until something is stored, any key will do."""
+        return safe.read(str(self.user_folder), "key") or os.urandom(32)
+
+    def prepare_data(self) -> None:
+        """Make the data directory and the digest key. Call it before anything is digested."""
+        user = str(self.user_folder)
+        for folder in (user, str(self.folder)):
+            if not safe.lstat(folder, ".gitignore") or not safe.lstat(user, "key"):
+                with locks.exclusive(f"{user}/lock"):
+                    safe.make_private_folders(folder)
+                    # Logins are kept here, and the data directory may lie in a repository.
+                    safe.replace(folder, ".gitignore", b"*\n", durable=False)
+                    if not safe.lstat(user, "key"):
+                        safe.replace(user, "key", os.urandom(32))
+
+    def check_owner(self) -> None:
+        """Two clones of one config would undo each other's work."""
+        owner, here = self.state.config_path(), os.path.realpath(self.config.path)
+        if owner not in (None, here):
+            cause = f"the project `{self.config.top.project}` was last applied from {owner}"
+            remedy = (
+                "Run `mj apply --move` to make this config its source, "
+                "or give this config a `project` name of its own."
+            )
+            raise Fault(Diagnostic(Rule.OTHER_CONFIG, cause, remedy, Place(self.config.path)))
+
+    @contextmanager
+    def writing(
+        self, on_wait: Callable[[], None] | None = None, *, move: bool = False
+    ) -> Iterator[None]:
+        """The one writer's lock. Never hold it across a prompt, a fetch or a child."""
+        self.prepare_data()
+        with locks.exclusive(f"{self.folder}/lock", on_wait):
+            self.state.migrate()
+            if not move:
+                self.check_owner()
+            self.state.set_config_path(os.path.realpath(self.config.path))
+            yield

@@ -1,0 +1,176 @@
+"""mj.sqlite3: the sessions, what mj last wrote to each, and the history. It holds no values."""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from mj.schema.diagnostics import Place, Rule, fault
+
+FORMAT = 1
+
+
+class HomeId(NamedTuple):
+    """A session that changes harness gets a new home, and its old one is retired."""
+
+    session: str
+    kind: str
+
+
+@dataclass(frozen=True)
+class Applied:
+    """What mj owns in a home, as keyed digests."""
+
+    files: dict[str, str]
+    # By settings file, then by key.
+    keys: dict[str, dict[str, str]]
+    # The source texts of settings files.
+    texts: dict[str, str]
+    environment: dict[str, str]
+    had_home: bool
+
+
+@dataclass(frozen=True)
+class Recorded:
+    id: HomeId
+    profile: str
+    target: str
+    # False for a session made by `mj new`.
+    declared: bool
+    status: Literal["active", "closed", "retired"]
+    # One record once an apply has settled. Until then, every state that the home may be in.
+    applied: tuple[Applied, ...]
+    settled: bool
+
+
+@dataclass(frozen=True)
+class Event:
+    at: str
+    command: str
+    git_commit: str | None
+    sessions: list[dict[str, Any]]
+
+
+class State:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self.path, timeout=30)) as database, database:
+                yield database
+        except sqlite3.Error as error:
+            remedy = "Check the free space and the permissions."
+            if not isinstance(error, sqlite3.OperationalError):
+                remedy = "Move the file away and run `mj apply`: the staged homes are kept."
+            cause = f"mj's database failed: {error}"
+            raise fault(Rule.STATE_UNREADABLE, cause, remedy, Place(self.path)) from None
+
+    def _format(self, database: sqlite3.Connection) -> int:
+        found: int = database.execute("pragma user_version").fetchone()[0]
+        if found > FORMAT:
+            cause = f"the state has format {found}, and this mj knows formats up to {FORMAT}"
+            raise fault(Rule.STATE_UNREADABLE, cause, "Upgrade mj.", Place(self.path))
+        return found
+
+    def _select(self, *queries: str) -> list[list[Any]]:
+        if self.path.exists():
+            with self._open() as database:
+                database.execute("begin")
+                if self._format(database):
+                    return [database.execute(query).fetchall() for query in queries]
+        return [[] for _ in queries]
+
+    def migrate(self) -> None:
+        if not self.path.exists():
+            self.path.touch(0o600)
+        with self._open() as database:
+            if self._format(database) < FORMAT:
+                from sqlite_utils import Database
+
+                from mj.reconciler.migrations import migrations
+
+                migrations.apply(Database(database, execute_plugins=False))
+
+    def config_path(self) -> str | None:
+        (rows,) = self._select("select value from meta where key = 'config_path'")
+        return json.loads(rows[0][0]) if rows else None
+
+    def set_config_path(self, path: str) -> None:
+        if path != self.config_path():
+            with self._open() as database:
+                database.execute("replace into meta values ('config_path', ?)", [json.dumps(path)])
+
+    def sessions(self) -> dict[HomeId, Recorded]:
+        rows, stored = self._select(
+            "select id, kind, profile, target, declared, status, records, settled from sessions",
+            "select id, body from records",
+        )
+        parts = {name: json.loads(body) for name, body in stored}
+        found = {}
+        for session, kind, profile, target, declared, status, records, settled in rows:
+            home = HomeId(session, kind)
+            applied = tuple(
+                Applied(parts[files], **parts[rest]) for files, rest in json.loads(records)
+            )
+            found[home] = Recorded(
+                home, profile, target, bool(declared), status, applied, bool(settled)
+            )
+        return found
+
+    def save(self, sessions: Iterable[Recorded], event: Event | None = None) -> None:
+        """In one transaction. Sessions of one profile share their records."""
+        bodies: dict[str, str] = {}
+        file_lists: dict[int, str] = {}
+
+        def store(part: object) -> str:
+            body = json.dumps(part, separators=(",", ":"))
+            bodies[name := hashlib.sha256(body.encode()).hexdigest()[:24]] = body
+            return name
+
+        def references(applied: Applied) -> list[str]:
+            if id(applied.files) not in file_lists:
+                file_lists[id(applied.files)] = store(applied.files)
+            rest = {name: part for name, part in vars(applied).items() if name != "files"}
+            return [file_lists[id(applied.files)], store(rest)]
+
+        rows = [
+            (*s.id, s.profile, s.target, s.declared, s.status, records, s.settled)
+            for s in list(sessions)
+            for records in [json.dumps([references(applied) for applied in s.applied])]
+        ]
+        if not rows and not event:
+            return
+        with self._open() as database:
+            database.executemany("insert or ignore into records values (?, ?)", bodies.items())
+            database.executemany("replace into sessions values (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            _drop_unused_records(database)
+            if event:
+                database.execute(
+                    "insert into history (at, command, git_commit, sessions) values (?, ?, ?, ?)",
+                    (event.at, event.command, event.git_commit, json.dumps(event.sessions)),
+                )
+
+    def forget(self, home: HomeId) -> None:
+        with self._open() as database:
+            database.execute("delete from sessions where id = ? and kind = ?", home)
+            _drop_unused_records(database)
+
+    def history(self) -> Iterator[Event]:
+        """Newest first."""
+        (rows,) = self._select(
+            "select at, command, git_commit, sessions from history order by id desc"
+        )
+        return (Event(at, command, commit, json.loads(body)) for at, command, commit, body in rows)
+
+
+def _drop_unused_records(database: sqlite3.Connection) -> None:
+    database.execute(
+        "delete from records where id not in"
+        " (select atom from sessions, json_tree(sessions.records) where atom is not null)"
+    )

@@ -1,0 +1,226 @@
+"""The plan for a set of sessions, as things stand now."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mj.reconciler.compiled import Compiled, Outcome, compile_profiles
+from mj.reconciler.gather import Network
+from mj.reconciler.host import locks, scan
+from mj.reconciler.logins.report import LoginReport
+from mj.reconciler.logins.sync import Claim, Logins
+from mj.reconciler.plan import Plan, SessionPlan
+from mj.reconciler.planner import Planner
+from mj.reconciler.project import Project
+from mj.reconciler.selection import Selection
+from mj.reconciler.state import Recorded
+from mj.schema.config import Config, Session
+from mj.schema.diagnostics import Diagnostic, Place, Rule, has_errors
+
+
+@dataclass
+class Survey:
+    """Compiling may fetch, so it is done first and with no lock. Planning is quick."""
+
+    project: Project
+    # Ids of sessions, or of `[sessions.*]` tables. With none, all of them.
+    names: Sequence[str] = ()
+    network: Network = Network.AS_NEEDED
+    # A session that `mj new` is making.
+    new: Session | None = None
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+
+    def selection(self) -> Selection:
+        return Selection(self._config, self.project.state.sessions(), self.names, self.new)
+
+    def compile(self) -> "Survey":
+        selection = self.selection()
+        selection.check_names()
+        profiles = dict.fromkeys(session.profile for session in selection.wanted())
+        missing = [name for name in profiles if name not in self.outcomes]
+        self.outcomes |= compile_profiles(self.project, missing, self.network)
+        return self
+
+    @property
+    def _config(self) -> Config:
+        return self.project.config
+
+    def plan(self, *, unattended: bool = False, additions: bool = False) -> Plan:
+        """The files' part of the plan. `with_logins` adds the rest."""
+        selection = self.selection()
+        plan = Plan([], list(selection.diagnostics()))
+        planners = {
+            name: Planner(outcome.compiled, self.project.key)
+            for name, outcome in self.outcomes.items()
+            if outcome.compiled
+        }
+        homes: dict[str, list[Recorded]] = {}
+        for row in selection.recorded.values():
+            if row.status != "retired":
+                homes.setdefault(row.id.session, []).append(row)
+
+        # A session that `mj new` has made since this survey was compiled has no outcome.
+        for session in (s for s in selection.wanted() if s.profile in self.outcomes):
+            outcome, rows = self.outcomes[session.profile], homes.get(session.id, [])
+            entry = self._entry(session, rows, selection)
+            problems = [*outcome.diagnostics, *self._target_diagnostics(session, outcome)]
+            if outcome.compiled and not has_errors(problems):
+                problems += self._plan_home(entry, planners[session.profile], unattended, additions)
+            if entry.compiled:
+                former = [row for row in rows if row.id != entry.home]
+                plan.sessions += [self._leaving(row, selection) for row in former]
+            else:
+                entry.action = "blocked" if has_errors(problems) else "skipped"
+                entry.note = None if has_errors(problems) else outcome.skipped_because
+                self._note_presence(entry)
+            plan.diagnostics += problems
+            plan.sessions.append(entry)
+
+        plan.sessions += [self._leaving(row, selection) for row in selection.unwanted()]
+        listed = {selection.broken_table(s.id) for s in plan.sessions if s.action == "blocked"}
+        for name in selection.broken_groups():
+            if ("sessions", name) not in listed and not self._config.session_named(name):
+                plan.sessions.append(SessionPlan(name, "", "", "blocked"))
+        plan.diagnostics = list(dict.fromkeys(plan.diagnostics))
+        return plan
+
+    def _entry(self, session: Session, rows: list[Recorded], selection: Selection) -> SessionPlan:
+        profile = self._config.profiles.get(session.profile)
+        kind: str | None = profile.kind if profile else None
+        if rows and not self.outcomes[session.profile].compiled:
+            kind = rows[0].id.kind
+        entry = SessionPlan(session.id, session.profile, session.target, "none", kind)
+        entry.declared = session.declared
+        entry.recorded = selection.recorded.get(entry.home) if kind else None
+        return entry
+
+    def _target_diagnostics(self, session: Session, outcome: Outcome) -> list[Diagnostic]:
+        config = self._config
+        if ("targets", session.target) in config.broken:
+            return config.diagnostics["targets", session.target]
+        target = config.targets.get(session.target)
+        if outcome.skipped_because or (target and target.is_local and target.enabled):
+            return []
+        place = config.place("sessions", session.group, "target") if session.group else None
+        if target and not target.enabled:
+            cause = f"the target `{session.target}` is disabled"
+            remedy = "Enable it, or use another."
+        else:
+            cause = (
+                f"the target `{session.target}` is not this machine, the only one that mj stages on"
+            )
+            remedy = 'Use target = "localhost".'
+        place = place or config.place("targets", session.target)
+        return [Diagnostic(Rule.UNSUPPORTED_TARGET, cause, remedy, place)]
+
+    def _plan_home(
+        self, entry: SessionPlan, planner: Planner, unattended: bool, additions: bool
+    ) -> list[Diagnostic]:
+        compiled, row, home = planner.compiled, entry.recorded, self.project.home(entry.home)
+        applied = row.applied if row else ()
+        same_profile = row and row.profile == entry.profile and row.status != "retired"
+        declares_home = self._config.profiles[entry.profile].home
+        if (
+            same_profile
+            and declares_home
+            and applied[-1].had_home
+            and not compiled.desired.home_exists
+        ):
+            cause = f"the home {compiled.desired.home} has vanished"
+            remedy = "Restore it, or create it empty if its content is meant to go."
+            place = self._config.place("profiles", entry.profile, "home")
+            return [Diagnostic(Rule.HOME_MISSING, cause, remedy, place, entry.profile)]
+        try:
+            live = scan.scan(
+                home, self.project.work(entry.home), _layout(compiled, row), self.project.key
+            )
+        except OSError as error:
+            cause = f"the home of `{entry.id}` cannot be read: {error.strerror}"
+            remedy = "Make it a folder that you can read, or move it away."
+            return [Diagnostic(Rule.HOME_UNREADABLE, cause, remedy, Place(Path(home)))]
+
+        # An agent that is writing a skill should not have it pulled away under its hands.
+        found = planner.plan(home, live, applied, spare=unattended and live["running"])
+        entry.compiled, entry.applied = compiled, found.applied
+        entry.exists, entry.running = live["exists"], live["running"]
+        entry.changes, entry.environment, entry.risks = (
+            found.changes,
+            found.environment,
+            found.risks,
+        )
+        entry.fingerprint = found.fingerprint
+        if not live["exists"] or not row or row.status == "retired":
+            entry.action, entry.fingerprint = "create", f"create {found.fingerprint}"
+            entry.note = "its earlier home is taken up again" if live["exists"] else None
+        elif found.fingerprint:
+            entry.action = "update"
+        elif live["interrupted"]:
+            entry.action, entry.note = "update", "an interrupted apply is cleared up"
+        if additions:
+            entry.additions = planner.additions(home, live)
+        return []
+
+    def _leaving(self, row: Recorded, selection: Selection) -> SessionPlan:
+        entry = SessionPlan(
+            row.id.session, row.profile, row.target, "retire", row.id.kind, row.declared
+        )
+        entry.recorded = row
+        self._note_presence(entry)
+        if row.declared and selection.broken_table(entry.id):
+            entry.action = "blocked"
+        else:
+            entry.fingerprint = "retire"
+            entry.note = (
+                "once it has stopped" if entry.running else "its history is kept until `mj gc`"
+            )
+        return entry
+
+    def _note_presence(self, entry: SessionPlan) -> None:
+        if entry.kind:
+            entry.exists = os.path.isdir(self.project.home(entry.home))
+            entry.running = locks.is_running(self.project.work(entry.home))
+
+    def claims(self, plan: Plan) -> dict[str, Claim]:
+        """The logins that each home of the plan is to hold."""
+        claims = {}
+        for entry in filter(lambda entry: entry.kind, plan.sessions):
+            profile = self._config.profiles.get(entry.profile)
+            account = profile.account if profile else None
+            if entry.action == "retire" and not entry.running:
+                claim = Claim((), account, retiring=True)
+            elif entry.compiled and entry.action != "blocked":
+                claim = Claim(
+                    entry.compiled.desired.logins or (), account, entry.compiled.desired.variables
+                )
+            else:
+                claim = Claim(None, account)
+            claims[self.project.home(entry.home)] = claim
+        return claims
+
+    def with_logins(self, plan: Plan) -> Plan:
+        report = Logins(self.project).preview(self.claims(plan))
+        return self.add_logins(plan, report)
+
+    def add_logins(self, plan: Plan, report: LoginReport) -> Plan:
+        for entry in filter(lambda entry: entry.kind, plan.sessions):
+            home = self.project.home(entry.home)
+            entry.logins = entry.logins | report.changes.get(home, {})
+            entry.login_states = report.states.get(home, [])
+            if entry.logins and entry.action == "none":
+                entry.action = "update"
+        plan.diagnostics = list(dict.fromkeys(plan.diagnostics + report.diagnostics))
+        return plan
+
+
+def _layout(compiled: Compiled, row: Recorded | None) -> scan.Layout:
+    documents = list(compiled.desired.documents)
+    others = {*documents}
+    for record in row.applied if row else ():
+        others |= record.files.keys() - compiled.owned.keys()
+    return {
+        "files": others.union(compiled.owned),
+        "folders": compiled.folders | scan.folders_above(others) | {*compiled.harness.mirrored},
+        "documents": documents,
+        "untouched": set(compiled.harness.own_folders),
+    }

@@ -1,0 +1,129 @@
+"""`mj run` and `mj exec`: reconcile one session, then keep it in step while a child runs."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mj.reconciler import launch
+from mj.reconciler.apply import Terms, apply
+from mj.reconciler.child import run_child
+from mj.reconciler.gather import Network
+from mj.reconciler.host import locks
+from mj.reconciler.logins.sync import Logins
+from mj.reconciler.loop import Loop, News
+from mj.reconciler.plan import Plan, SessionPlan
+from mj.reconciler.project import Project
+from mj.reconciler.survey import Survey
+from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
+from mj.workflows.sessions import find_session
+
+# A command that ends sooner than this never pays for starting the loop.
+_LOOP_DELAY_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Request:
+    session: str
+    arguments: Sequence[str]
+    # True to run the harness with `arguments`, False to run `arguments` themselves.
+    harness: bool
+    acp: bool = False
+    apply: bool = True
+    network: Network = Network.AS_NEEDED
+
+
+@dataclass(frozen=True)
+class Dialogue:
+    """How the person is asked and told."""
+
+    # Shown a plan with new hooks, commands or provider URLs. It raises Fault to refuse.
+    confirm: Callable[[Plan], None]
+    announce: Callable[[SessionPlan, list[Diagnostic]], None]
+    # The terminal is the child's while it runs, so news comes after it has ended.
+    tell: Callable[[News], None]
+    on_wait: Callable[[], None]
+
+
+def default_session(project: Project, cwd: Path) -> str:
+    """By the longest of the profiles' `directories` that holds `cwd`, else `default_profile`."""
+    config = project.config
+    enabled = [
+        name
+        for name in config.top.profiles
+        if name not in config.profiles or config.profiles[name].enabled
+    ]
+    bound = [
+        (len(folder.parts), name)
+        for name in config.profiles.keys() & enabled
+        for written in config.profiles[name].directories
+        if cwd.is_relative_to(folder := Path(os.path.realpath(config.expand(written))))
+    ]
+    nearest = sorted({name for depth, name in bound if depth == max(bound)[0]})
+    if any(section == "profiles" for section, _ in config.broken) and not nearest:
+        nearest = enabled  # One that does not load may be bound to this directory.
+    default = config.top.default_profile
+    if len(choices := nearest or ([default] if default else enabled)) == 1:
+        return choices[0]
+    cause = f"no single profile is the one for {cwd}"
+    remedy = f"Name one of {', '.join(choices)}, or set `default_profile` or `directories`."
+    raise fault(Rule.UNKNOWN_NAME, cause, remedy)
+
+
+def run(project: Project, request: Request, dialogue: Dialogue) -> int:
+    """Returns the child's exit status."""
+    project.prepare_data()
+    project.check_owner()
+    survey, entry = find_session(project, request.session, request.network)
+    # Before the apply, so that the session cannot be retired in between. The child inherits it.
+    os.set_inheritable(locks.take_lease(project.work(entry.home)), True)
+    terms = Terms("run", unattended=True, hold_risks=True, on_wait=dialogue.on_wait)
+    plan = _reconcile(survey, terms, dialogue) if request.apply else _as_it_is(entry, survey)
+    entry = next(
+        found for found in plan.sessions if found.action != "retire" and found.home == entry.home
+    )
+    if entry.action == "blocked" or not entry.compiled:
+        raise Fault(*plan.diagnostics)
+
+    project, renew = survey.project, request.network is not Network.OFFLINE
+    claims = survey.claims(plan)
+    if not request.apply:
+        claims = {home: replace(claim, slots=None) for home, claim in claims.items()}
+    survey.add_logins(plan, Logins(project).sync(claims, renew=renew))
+    variables = launch.environment(project, entry.home, entry.compiled, Path.cwd())
+    harness, argv = entry.compiled.harness, list(request.arguments)
+    if request.harness:
+        argv = launch.harness_command(harness, variables, acp=request.acp) + argv
+    launch.import_logins(project, entry.home, harness, argv, variables)
+    dialogue.announce(entry, plan.diagnostics)
+
+    news: list[News] = []
+    loop = Loop(survey, replace(terms, on_wait=None) if request.apply else None, news.append)
+    try:
+        status = run_child(argv, variables, lambda: loop.start(plan, _LOOP_DELAY_SECONDS))
+    except OSError as error:
+        cause = f"`{argv[0]}` cannot be started: {error.strerror}"
+        raise fault(Rule.CANNOT_LAUNCH, cause, "Check the command and PATH.") from None
+    finally:
+        loop.stop()
+    loop.last_pass()
+    for item in news:
+        dialogue.tell(item)
+    return status
+
+
+def _reconcile(survey: Survey, terms: Terms, dialogue: Dialogue) -> Plan:
+    plan = apply(survey, terms)
+    if any(entry.risks for entry in plan.sessions):
+        proposed = survey.plan(unattended=True)
+        dialogue.confirm(proposed)
+        plan = apply(survey, replace(terms, hold_risks=False, approved=proposed.approval()))
+    return plan
+
+
+def _as_it_is(entry: SessionPlan, survey: Survey) -> Plan:
+    if not entry.exists or not entry.recorded or entry.recorded.profile != entry.profile:
+        cause = f"`{entry.id}` has not been applied with the profile `{entry.profile}`"
+        raise fault(Rule.CANNOT_LAUNCH, cause, "Run `mj apply`, or leave out --no-apply.")
+    unchanged = replace(entry, action="none", changes=[], environment={})
+    return Plan([unchanged], survey.outcomes[entry.profile].diagnostics)

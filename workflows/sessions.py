@@ -1,0 +1,141 @@
+"""Jobs on one session: making it, closing it, its conversations, its shim and its login."""
+
+import os
+import shlex
+import sys
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from mj.reconciler.apply import Terms, apply
+from mj.reconciler.gather import Network
+from mj.reconciler.logins.sync import Logins
+from mj.reconciler.plan import Plan, SessionPlan
+from mj.reconciler.programs import SHIM_HEADER, find_program, is_shim
+from mj.reconciler.project import Project
+from mj.reconciler.survey import Survey
+from mj.schema.config import MAX_SESSIONS, Session
+from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault, suggest
+from mj.schema.validation import ID_REMEDY, is_id
+
+
+def find_session(project: Project, name: str, network: Network) -> tuple[Survey, SessionPlan]:
+    """The plan of one session that can run. Raises Fault with the reason if it cannot."""
+    survey = Survey(project, [name], network).compile()
+    plan = survey.plan(unattended=True)
+    entry = next((s for s in plan.sessions if s.id == name and s.action != "retire"), None)
+    if entry is None and (members := [s.id for s in plan.sessions if s.id != name]):
+        cause = f"`{name}` is a group of sessions"
+        raise fault(Rule.UNKNOWN_NAME, cause, f"Name one of them, such as `{members[0]}`.")
+    if entry is None:
+        raise fault(Rule.UNKNOWN_NAME, f"`{name}` is not in the config", "Declare it again.")
+    require_usable(project, entry, plan)
+    return survey, entry
+
+
+def require_usable(project: Project, entry: SessionPlan, plan: Plan) -> None:
+    if entry.action == "blocked":
+        raise Fault(*plan.diagnostics)
+    if entry.action == "skipped":
+        place = project.config.place("profiles", entry.profile)
+        remedy = "Put that right in the config or on this machine, or use another session."
+        raise fault(Rule.REFUSED, f"`{entry.id}` cannot run: {entry.note}", remedy, place)
+
+
+def new(
+    project: Project, name: str | None, profile: str, target: str, network: Network, terms: Terms
+) -> Plan:
+    config, recorded = project.config, project.state.sessions()
+    for noun, given, known in (
+        ("profile", profile, config.top.profiles.keys()),
+        ("target", target, config.targets.keys() | config.top.targets.keys()),
+    ):
+        if given not in known:
+            raise fault(Rule.UNKNOWN_NAME, f"there is no {noun} `{given}`", suggest(given, known))
+    taken = {*config.sessions, *map(str.lower, config.top.sessions)}
+    taken |= {home.session.lower() for home, row in recorded.items() if row.status != "retired"}
+    if len(taken) >= MAX_SESSIONS:
+        raise fault(Rule.LIMIT, f"the limit is {MAX_SESSIONS:,} sessions", "Close some first.")
+    if name is None:
+        used = taken | {home.session.lower() for home in recorded}
+        name = next(n for k in count(1) if (n := f"{profile[:58]}-{k}").lower() not in used)
+    if not is_id(name):
+        raise fault(Rule.INVALID_VALUE, f"`{name}` is not a valid id", ID_REMEDY)
+    if name.lower() in taken or any(
+        h.session != name and h.session.lower() == name.lower() for h in recorded
+    ):
+        raise fault(Rule.NAME_CLASH, f"there is a session `{name}` already", "Choose another id.")
+    session = Session(name, profile, target, declared=False)
+    return apply(Survey(project, [name], network, session), terms)
+
+
+def close(project: Project, names: list[str], terms: Terms) -> Plan:
+    with project.writing(terms.on_wait):
+        rows = [row for row in project.state.sessions().values() if row.status != "retired"]
+        for name in names:
+            if session := project.config.session_named(name):
+                key = ("sessions", session.group) if session.group else ("profiles", name)
+                cause, remedy = f"`{name}` is declared in the config", "Remove it there, and apply."
+                raise fault(Rule.REFUSED, cause, remedy, project.config.place(*key))
+            if name not in (known := [row.id.session for row in rows]):
+                raise fault(
+                    Rule.UNKNOWN_NAME, f"there is no open session `{name}`", suggest(name, known)
+                )
+        project.state.save(replace(row, status="closed") for row in rows if row.id.session in names)
+    return apply(Survey(project, names), terms)
+
+
+def keep_login(
+    project: Project, names: list[str], profile: str | None, *, from_home: bool
+) -> tuple[list[str], list[Diagnostic]]:
+    """Returns the sessions whose conflict was settled."""
+    project.prepare_data()
+    project.check_owner()
+    if profile and profile not in (known := project.config.top.profiles):
+        raise fault(Rule.UNKNOWN_NAME, f"there is no profile `{profile}`", suggest(profile, known))
+    survey = Survey(project, names, Network.OFFLINE).compile()
+    plan = survey.with_logins(survey.plan())
+    plan.sessions = [
+        entry
+        for entry in plan.sessions
+        if profile in (None, entry.profile)
+        and any(
+            found.state == "in conflict" or (names and found.state == "cannot inspect")
+            for found in entry.login_states
+        )
+    ]
+    ids = [entry.id for entry in plan.sessions]
+    if not from_home and len({entry.profile for entry in plan.sessions}) < len(ids):
+        cause = f"several sessions are in conflict: {', '.join(ids)}"
+        raise fault(Rule.REFUSED, cause, "Name the one whose login to keep.")
+    claims = {
+        home: replace(claim, slots=claim.slots or None)
+        for home, claim in survey.claims(plan).items()
+    }
+    return ids, Logins(project).keep(claims, from_home=from_home).diagnostics
+
+
+def write_shim(project: Project, name: str, path: Path | None, *, acp: bool) -> Path:
+    """An executable that stands in for the harness's own, for an IDE's binary-path setting."""
+    project.prepare_data()
+    _, entry = find_session(project, name, Network.AS_NEEDED)
+    assert entry.compiled
+    harness = entry.compiled.harness
+    command = harness.acp_command[0] if acp or not harness.command else harness.command
+    path = (path or project.folder / "shims" / name / command).absolute()
+    if os.path.lexists(path) and not is_shim(str(path)):
+        raise fault(Rule.REFUSED, f"{path} exists and is not a shim", "Choose another path.")
+    # An IDE started from the desktop often lacks the shell's PATH.
+    program = find_program(command, project.environ.get("PATH", ""))
+    search_path = '"$PATH"' + (f":{shlex.quote(os.path.dirname(program))}" if program else "")
+    # -P keeps the current directory, which is anyone's repository, off Python's import path.
+    words = [sys.executable, "-P", "-m", "mj", "run", "-c", str(project.config.path)]
+    words += ["--acp"] if acp or not harness.command else []
+    script = (
+        f"{SHIM_HEADER}export MJ_DATA_DIR={shlex.quote(str(project.data))} PATH={search_path}\n"
+        f'exec {shlex.join([*words, name])} -- "$@"\n'
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(os.fsencode(script))
+    path.chmod(0o755)
+    return path
