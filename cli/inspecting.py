@@ -1,4 +1,4 @@
-"""`mj status`, `mj doctor` and `mj history`."""
+"""`mj status` and `mj history`."""
 
 import os
 from collections import Counter
@@ -14,16 +14,9 @@ from mj.cli.terminal import Line, Styled, id_ranges, plural
 
 if TYPE_CHECKING:
     from mj.reconciler.state import Event
-    from mj.schema.reports import Check
 
 _STATE_COLOURS = {"in sync": "green", "blocked": "red", "skipped": "dim", "retired": "dim"}
-_CHECK_COLOURS = {"ready": "green", "warning": "yellow", "fixable": "red"}
 _LISTED_CHANGES = 12
-
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
 
 
 def status(
@@ -61,46 +54,6 @@ def status(
         for row in filter(lambda row: row.additions, rows):
             terminal.show([[], [f"Added in {row.id}:"], *([f"  {name}"] for name in row.additions)])
     options.finish(diagnostics, {"sessions": rows} if as_json else None)
-
-
-def doctor(
-    context: typer.Context,
-    config: ConfigOption = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
-    form: Annotated[
-        Format, typer.Option("--format", help="How to print the checks.")
-    ] = Format.TEXT,
-    as_json: Json = False,
-    offline: Offline = False,
-    refresh: Refresh = False,
-) -> None:
-    """Check the config and this machine."""
-    from mj.workflows.doctor import examine
-
-    with options.reporting():
-        path = options.config_path(context, config)
-        checks = examine(path, os.environ, options.network(offline, refresh))
-    counts = Counter(check.status for check in checks)
-    if as_json or form is Format.JSON:
-        terminal.show_json(checks)
-    else:
-        terminal.show(line for check in checks for line in _check_lines(check))
-        terminal.show(
-            [[], [f"{plural(counts['fixable'], 'error')}, {plural(counts['warning'], 'warning')}."]]
-        )
-    if counts["fixable"] or (strict and counts["warning"]):
-        raise typer.Exit(1)
-
-
-def _check_lines(check: "Check") -> Iterator[Line]:
-    label: str = "error" if check.status == "fixable" else check.status
-    label += f"[{check.code}]" if check.code else ""
-    yield [Styled(label, _CHECK_COLOURS[check.status]), f" {check.title}: {check.detail}"]
-    if check.file:
-        place = ":".join(str(part) for part in (check.file, check.line, check.column) if part)
-        yield [Styled("  --> ", "blue"), place]
-    if check.remediation:
-        yield [Styled("  help: ", "cyan"), check.remediation]
 
 
 def history(

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from mj.cli import inspecting, planning, running, sessions
+from mj.cli import authoring, doctor, inspecting, planning, running, sessions
 from mj.cli.options import ConfigOption
 from mj.schema.version import VERSION
 
@@ -39,13 +39,16 @@ def _root(
     """Compile one config into a private home for each coding agent, and keep it that way."""
 
 
+app.command("setup")(authoring.setup)
 app.command("plan")(planning.plan)
 app.command("apply")(planning.apply)
 app.command("run", cls=running.WithArguments)(running.run)
 app.command("exec", cls=running.WithArguments)(running.execute)
 app.command("watch")(running.watch)
 app.command("status")(inspecting.status)
-app.command("doctor")(inspecting.doctor)
+app.command("doctor")(doctor.doctor)
+app.command("explain")(authoring.explain)
+app.command("diff")(authoring.diff)
 app.command("history")(inspecting.history)
 app.command("new")(sessions.new)
 app.command("close")(sessions.close)
@@ -54,6 +57,7 @@ app.command("import")(sessions.import_conversations)
 app.command("export")(sessions.export_conversations)
 app.command("shim")(sessions.shim)
 app.command("gc")(sessions.collect_garbage)
+app.command("schema")(authoring.schema)
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from mj.cli.terminal import Line, Styled, id_ranges, plural
 from mj.schema.masking import MASK
 from mj.schema.reports import ChangeReport, KeyReport, SessionReport
 
-_SIGNS = {
+SIGNS = {
     "create": Styled("+", "green"),
     "update": Styled("~", "yellow"),
     "delete": Styled("-", "red"),
@@ -73,7 +73,7 @@ def _block(group: list[SessionReport], done: bool) -> Iterator[Line]:
     if action in _PAST:
         action = _PAST[action] if done else f"will be {_PAST[action]}"
     yield [
-        _SIGNS[first.action],
+        SIGNS[first.action],
         " ",
         Styled(id_ranges([session.id for session in group]), "bold"),
         Styled(f" ({', '.join(filter(None, about))})" if any(about) else "", "dim"),
@@ -84,15 +84,15 @@ def _block(group: list[SessionReport], done: bool) -> Iterator[Line]:
         if len(changes := list(members)) > _LISTED_FILES and plain and folder:
             yield [
                 "    ",
-                _SIGNS[verb],
+                SIGNS[verb],
                 f" {folder}/",
                 Styled(f" ({plural(len(changes), 'file')})", "dim"),
             ]
         else:
             for change in changes:
-                yield from _change(change)
+                yield from change_lines(change)
     for name, verb in first.environment.items():
-        yield ["    ", _SIGNS[verb], f" ${name}", Styled(" (set at launch)", "dim")]
+        yield ["    ", SIGNS[verb], f" ${name}", Styled(" (set at launch)", "dim")]
 
 
 def _folder_and_verb(change: ChangeReport) -> tuple[str, str, bool]:
@@ -102,19 +102,17 @@ def _folder_and_verb(change: ChangeReport) -> tuple[str, str, bool]:
     return "/".join(parts[:1]), change.action, plain
 
 
-def _change(change: ChangeReport) -> Iterator[Line]:
+def change_lines(change: ChangeReport) -> Iterator[Line]:
     notes = [change.note, change.drift and "drift: changed in the session"]
     notes += [change.sets_aside and "the session's version is set aside"]
     remark = "; ".join(note for note in notes if isinstance(note, str))
     yield [
         "    ",
-        _SIGNS[change.action],
+        SIGNS[change.action],
         f" {change.path}",
         Styled(f" ({remark})" if remark else "", "dim"),
     ]
-    for key in change.keys:
-        drift = Styled(" (drift)" if key.drift and not change.drift else "", "dim")
-        yield ["        ", _SIGNS[key.action], f" {key.key} = {_values(key)}", drift]
+    yield from (key_line(key, marked=not change.drift) for key in change.keys)
     for line in change.diff:
         yield [
             "        ",
@@ -125,12 +123,17 @@ def _change(change: ChangeReport) -> Iterator[Line]:
         ]
 
 
+def key_line(key: KeyReport, *, marked: bool = False) -> Line:
+    drift = Styled(" (drift)" if key.drift and marked else "", "dim")
+    return ["        ", SIGNS[key.action], f" {key.key} = {_values(key)}", drift]
+
+
 def _values(key: KeyReport) -> str:
     sides = {"create": [key.after], "delete": [key.before], "update": [key.before, key.after]}
-    return " -> ".join(map(_value, sides[key.action]))
+    return " -> ".join(map(value_text, sides[key.action]))
 
 
-def _value(value: Any) -> str:
+def value_text(value: Any) -> str:
     return MASK if value == MASK else json.dumps(value, ensure_ascii=False)
 
 

@@ -47,6 +47,10 @@ def _paint(part: str | Styled, colour: bool) -> str:
     return typer.style(text, fg=style)
 
 
+def plain(line: Line) -> str:
+    return "".join(_paint(part, colour=False) for part in line)
+
+
 def show(lines: Iterable[Line], *, err: bool = False) -> None:
     stream = sys.stderr if err else sys.stdout
     colour = _has_colour(stream)
@@ -91,14 +95,18 @@ def show_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
     show(lines, err=True)
 
 
+def ask(question: str) -> bool:
+    sys.stderr.write(f"{printable(question)} [y/N] ")
+    sys.stderr.flush()
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
 def confirm(question: str, without_terminal: str) -> None:
     """Raises Fault unless a person says yes."""
     if not sys.stdin.isatty():
         cause = "this needs a yes, and there is no terminal to ask on"
         raise fault(Rule.NOT_CONFIRMED, cause, without_terminal)
-    sys.stderr.write(f"{printable(question)} [y/N] ")
-    sys.stderr.flush()
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+    if not ask(question):
         say("Nothing was changed.", err=True)
         raise typer.Exit(1)
 

@@ -1,14 +1,27 @@
-"""Read-only questions about git repositories."""
+"""Questions about git repositories. But for `clone`, none writes or uses the network."""
 
 import os
 import subprocess
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
+
+from mj.schema.diagnostics import Rule, fault
+
+# What one person's global rules ignore, a colleague's git would add.
+_REPOSITORY_ONLY = ("-c", f"core.excludesFile={os.devnull}")
+
+
+class Blob(NamedTuple):
+    name: str
+    mode: int
+    size: int
 
 
 def would_track(path: Path, environ: Mapping[str, str]) -> bool:
     """Whether `path` lies in a work tree that tracks it, or does not ignore it."""
-    if not any((folder / ".git").exists() for folder in path.parents):
+    if not work_tree(path.parent):
         return False
     existing = next(folder for folder in path.parents if folder.is_dir())
     done = _git(existing, environ, "check-ignore", "--quiet", "--", str(path))
@@ -17,14 +30,83 @@ def would_track(path: Path, environ: Mapping[str, str]) -> bool:
 
 def describe_head(folder: Path, environ: Mapping[str, str]) -> str | None:
     """The commit checked out at `folder`, with `-dirty` if tracked files differ from it."""
-    if not any((above / ".git").exists() for above in (folder, *folder.parents)):
+    if not work_tree(folder):
         return None
     done = _git(folder, environ, "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*")
     return os.fsdecode(done.stdout).strip() if done and done.returncode == 0 else None
 
 
+def work_tree(path: Path) -> Path | None:
+    return next((folder for folder in (path, *path.parents) if (folder / ".git").exists()), None)
+
+
+def list_files(root: Path, environ: Mapping[str, str]) -> dict[str, bool]:
+    """Each file that git tracks (True) or would add (False)."""
+    arguments = ("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
+    entries = _output(root, environ, *_REPOSITORY_ONLY, *arguments).split(b"\0")[:-1]
+    return {os.fsdecode(entry[2:]).rstrip("/"): entry[:1] != b"?" for entry in entries}
+
+
+def ignored(root: Path, environ: Mapping[str, str], paths: Sequence[str]) -> set[str]:
+    """Those of `paths` that the repository's own rules ignore, whether they exist or not."""
+    asked = b"".join(os.fsencode(f"./{path}") + b"\0" for path in paths)
+    arguments = ("check-ignore", "--no-index", "-z", "--stdin")
+    answer = _output(root, environ, *_REPOSITORY_ONLY, *arguments, stdin=asked, success=(0, 1))
+    return {os.fsdecode(path).removeprefix("./") for path in answer.split(b"\0")[:-1]}
+
+
+def commit_of(root: Path, environ: Mapping[str, str], revision: str) -> str | None:
+    arguments = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+    return _output(root, environ, *arguments, success=(0, 1)).decode().strip() or None
+
+
+def list_tree(root: Path, environ: Mapping[str, str], commit: str) -> dict[str, Blob]:
+    listing = _output(root, environ, "ls-tree", "-r", "-z", "--long", "--full-tree", commit)
+    found = {}
+    for entry in listing.split(b"\0")[:-1]:
+        about, path = entry.split(b"\t", 1)
+        mode, kind, name, size = about.decode().split()
+        if kind == "blob":
+            found[os.fsdecode(path)] = Blob(name, int(mode, 8), int(size))
+    return found
+
+
+def read_blobs(root: Path, environ: Mapping[str, str], blobs: Sequence[Blob]) -> Iterator[bytes]:
+    """As they are stored: no filter runs, and no line ending is converted."""
+    asked = "".join(f"{blob.name}\n" for blob in blobs).encode()
+    printed, end = _output(root, environ, "cat-file", "--batch", stdin=asked), -1
+    for blob in blobs:
+        start = printed.index(b"\n", end + 1) + 1
+        end = start + blob.size
+        yield printed[start:end]
+
+
+def clone(url: str, folder: Path, environ: Mapping[str, str]) -> None:
+    """On the user's terminal, since git may ask for a password or a host key."""
+    try:
+        command = ["git", "clone", "--quiet", "--", url, str(folder)]
+        if subprocess.run(command, env=environ, stdout=sys.stderr).returncode == 0:
+            return
+        cause, remedy = "`git clone` failed", "Check the URL and your access to it."
+    except OSError:
+        cause, remedy = "git is not on PATH", "Install git."
+    raise fault(Rule.GIT_FAILED, cause, remedy)
+
+
+def _output(
+    root: Path, environ: Mapping[str, str], *arguments: str, stdin: bytes = b"", success: tuple[int, ...] = (0,)
+) -> bytes:
+    done = _git(root, environ, *arguments, stdin=stdin)
+    if done is None:
+        raise fault(Rule.GIT_FAILED, "git is not on PATH, or did not answer", "Install git.")
+    if done.returncode not in success:
+        remedy = f"Run `git -C {root} status` to see why."
+        raise fault(Rule.GIT_FAILED, f"git cannot read the repository at {root}", remedy)
+    return done.stdout
+
+
 def _git(
-    folder: Path, environ: Mapping[str, str], *arguments: str
+    folder: Path, environ: Mapping[str, str], *arguments: str, stdin: bytes = b""
 ) -> subprocess.CompletedProcess[bytes] | None:
     # Inside a git hook, these would point at the hook's repository instead.
     env = {name: value for name, value in environ.items() if not name.startswith("GIT_")}
@@ -32,10 +114,11 @@ def _git(
         return subprocess.run(
             ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *arguments],
             cwd=folder,
-            env=env,
-            stdin=subprocess.DEVNULL,
+            # A partial clone would fetch what it lacks.
+            env=env | {"GIT_ALLOW_PROTOCOL": "none"},
+            input=stdin,
             capture_output=True,
-            timeout=10,
+            timeout=60,
         )
     except (OSError, subprocess.TimeoutExpired):
         return None

@@ -19,7 +19,6 @@ from mj.schema.diagnostics import Diagnostic, Fault, Rule, has_errors
 from mj.schema.documents import unreadable
 from mj.schema.facts import Facts
 
-_NOT_ON_THIS_MACHINE = (Rule.HOME_MISSING, Rule.SECRET_UNSET)
 
 
 @dataclass(frozen=True)
@@ -54,6 +53,7 @@ class Outcome:
     compiled: Compiled | None = None
     diagnostics: list[Diagnostic] = field(default_factory=list)
     skipped_because: str | None = None
+    draft: Draft | None = None
 
 
 def compile_profiles(
@@ -71,15 +71,15 @@ def compile_profiles(
         outcome.diagnostics += compiler.check_table(name, around)
         if not profile.enabled:
             outcome.skipped_because = "the profile is disabled"
-        elif not has_errors(outcome.diagnostics):
-            try:
-                drafts.append(compiler.resolve(name, around))
-            except Fault as failure:
-                errors = [found for found in failure.diagnostics if found.is_error]
-                if profile.optional and all(found.rule in _NOT_ON_THIS_MACHINE for found in errors):
-                    outcome.skipped_because = f"optional, and {errors[0].cause}"
-                else:
-                    outcome.diagnostics += failure.diagnostics
+            continue
+        draft = outcome.draft = compiler.resolve(name, around)
+        errors = [found for found in draft.diagnostics if found.is_error]
+        if profile.optional and _is_absent_here(errors) and not has_errors(outcome.diagnostics):
+            outcome.skipped_because = f"optional, and {errors[0].cause}"
+        elif errors or has_errors(outcome.diagnostics):
+            outcome.diagnostics += draft.diagnostics
+        else:
+            drafts.append(draft)
 
     for draft, facts in zip(drafts, gather(project, drafts, network), strict=True):
         outcome = outcomes[draft.name]
@@ -89,14 +89,21 @@ def compile_profiles(
             outcome.diagnostics += failure.diagnostics
         outcome.diagnostics += draft.diagnostics
     for name, outcome in outcomes.items():
-        outcome.diagnostics = [replace(found, profile=name) for found in outcome.diagnostics]
+        outcome.diagnostics = [replace(found, profile=name) for found in dict.fromkeys(outcome.diagnostics)]
     return outcomes
+
+
+def _is_absent_here(errors: list[Diagnostic]) -> bool:
+    rules = {found.rule for found in errors}
+    return Rule.HOME_MISSING in rules or rules == {Rule.SECRET_UNSET}
 
 
 def _finish(project: Project, draft: Draft, facts: Facts | Fault) -> Compiled:
     if isinstance(facts, Fault):
         raise facts
     desired = compiler.render(draft, facts)
+    if has_errors(draft.diagnostics):
+        raise Fault
     check_account(project, desired)
     index = fingerprints.Index(f"{project.folder}/work/{draft.name}.sources", project.key)
     found, sources = {}, set()

@@ -15,18 +15,12 @@ from mj.reconciler.project import Project
 from mj.renderers.draft import Draft
 from mj.schema.diagnostics import Fault, Rule, fault
 from mj.schema.documents import unreadable
-from mj.schema.facts import CatalogRequest, Facts
+from mj.schema.facts import CatalogRequest, Facts, Network
 from mj.schema.values import Table
 
 FRESH_SECONDS = 600
 _FETCH_SECONDS = 8
 _FETCH_SECONDS_WITH_CACHE = 2
-
-
-class Network(Enum):
-    AS_NEEDED = auto()
-    OFFLINE = auto()
-    REFRESH = auto()
 
 
 def gather(project: Project, drafts: Sequence[Draft], network: Network) -> list[Facts | Fault]:

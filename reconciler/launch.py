@@ -11,6 +11,7 @@ from mj.reconciler.host import credentials, locks
 from mj.reconciler.programs import find_program
 from mj.reconciler.project import Project
 from mj.reconciler.state import HomeId
+from mj.renderers.harnesses import harness_for
 from mj.renderers.harnesses.base import Harness
 from mj.schema.diagnostics import Fault, Rule, fault, has_errors
 from mj.schema.locations import CONFIG_FILE
@@ -29,14 +30,19 @@ def environment(project: Project, home: HomeId, compiled: Compiled, cwd: Path) -
     dropped = others | desired.removed | {"MJ_CONFIG_FILE"}
     variables = {name: value for name, value in project.environ.items() if name not in dropped}
     variables |= desired.variables | launch.variables
-    variables |= {
+    variables |= own_variables(project, home)
+    return variables | nesting.record(project.environ, variables, own | desired.variables.keys())
+
+
+def own_variables(project: Project, home: HomeId) -> dict[str, str]:
+    """Those that point the harness at its home, and a nested mj at this project."""
+    config = project.config
+    return harness_for(home.kind).home_variables(Path(project.home(home))) | {
         "MJ_SESSION_ID": home.session,
         "MJ_CONFIG_DIR": str(config.folder),
         "MJ_DATA_DIR": str(project.data),
+        **({"MJ_CONFIG_FILE": str(config.path)} if config.path.name != CONFIG_FILE else {}),
     }
-    if config.path.name != CONFIG_FILE:
-        variables["MJ_CONFIG_FILE"] = str(config.path)
-    return variables | nesting.record(project.environ, variables, own | desired.variables.keys())
 
 
 def _exported_secrets(profile: Profile) -> set[str]:

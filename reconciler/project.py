@@ -35,13 +35,18 @@ class Project:
 
     @classmethod
     def open(cls, config: Path | None, environ: Mapping[str, str]) -> "Project":
+        outside, _ = nesting.outside(environ)
+        path = locations.find_config(config, outside)
+        return cls.of(loader.load(path, locations.user_home(outside)), environ)
+
+    @classmethod
+    def of(cls, config: Config, environ: Mapping[str, str]) -> "Project":
         environ, outer_secrets = nesting.outside(environ)
-        path = locations.find_config(config, environ)
         data = locations.data_dir(environ)
         if home := staged_home_around(data):
             cause = f"the data directory {data} lies inside the staged home {home}"
             raise fault(Rule.OVERLAP, cause, "Set MJ_DATA_DIR to a folder outside it.")
-        return cls(loader.load(path, locations.user_home(environ)), environ, data, outer_secrets)
+        return cls(config, environ, data, outer_secrets)
 
     def reopen(self) -> "Project":
         config = loader.load(self.config.path, self.config.user_home)

@@ -64,7 +64,8 @@ class Survey:
         for session in (s for s in selection.wanted() if s.profile in self.outcomes):
             outcome, rows = self.outcomes[session.profile], homes.get(session.id, [])
             entry = self._entry(session, rows, selection)
-            problems = [*outcome.diagnostics, *self._target_diagnostics(session, outcome)]
+            problems = list(outcome.diagnostics)
+            problems += [] if outcome.skipped_because else self._config.target_faults(session)
             if outcome.compiled and not has_errors(problems):
                 problems += self._plan_home(entry, planners[session.profile], unattended, additions)
             if entry.compiled:
@@ -82,8 +83,13 @@ class Survey:
         for name in selection.broken_groups():
             if ("sessions", name) not in listed and not self._config.session_named(name):
                 plan.sessions.append(SessionPlan(name, "", "", "blocked"))
-        plan.diagnostics = list(dict.fromkeys(plan.diagnostics))
+        plan.diagnostics = self._heard(plan.diagnostics)
         return plan
+
+    def _heard(self, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
+        """Each once. An error blocks its profile, so only doctor can silence one."""
+        ignored = {Rule.NOT_CHECKED.code, *self._config.top.doctor.ignore}
+        return [d for d in dict.fromkeys(diagnostics) if d.is_error or d.rule.code not in ignored]
 
     def _entry(self, session: Session, rows: list[Recorded], selection: Selection) -> SessionPlan:
         profile = self._config.profiles.get(session.profile)
@@ -94,25 +100,6 @@ class Survey:
         entry.declared = session.declared
         entry.recorded = selection.recorded.get(entry.home) if kind else None
         return entry
-
-    def _target_diagnostics(self, session: Session, outcome: Outcome) -> list[Diagnostic]:
-        config = self._config
-        if ("targets", session.target) in config.broken:
-            return config.diagnostics["targets", session.target]
-        target = config.targets.get(session.target)
-        if outcome.skipped_because or (target and target.is_local and target.enabled):
-            return []
-        place = config.place("sessions", session.group, "target") if session.group else None
-        if target and not target.enabled:
-            cause = f"the target `{session.target}` is disabled"
-            remedy = "Enable it, or use another."
-        else:
-            cause = (
-                f"the target `{session.target}` is not this machine, the only one that mj stages on"
-            )
-            remedy = 'Use target = "localhost".'
-        place = place or config.place("targets", session.target)
-        return [Diagnostic(Rule.UNSUPPORTED_TARGET, cause, remedy, place)]
 
     def _plan_home(
         self, entry: SessionPlan, planner: Planner, unattended: bool, additions: bool
@@ -209,7 +196,7 @@ class Survey:
             entry.login_states = report.states.get(home, [])
             if entry.logins and entry.action == "none":
                 entry.action = "update"
-        plan.diagnostics = list(dict.fromkeys(plan.diagnostics + report.diagnostics))
+        plan.diagnostics = self._heard(plan.diagnostics + report.diagnostics)
         return plan
 
 

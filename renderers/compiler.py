@@ -1,13 +1,15 @@
 """Compiles a profile: `resolve` says what is needed, `render` makes the desired state."""
 
 import os
+from functools import partial
 
 from mj.renderers.draft import Draft, Surroundings
 from mj.renderers.harnesses import harness_for
 from mj.renderers.harnesses.base import Harness
 from mj.renderers.mentions import stage_home_paths, stage_mentions
+from mj.renderers.repository import NOWHERE
 from mj.schema.desired import Desired, File
-from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, has_errors
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, not_checked
 from mj.schema.documents import unreadable
 from mj.schema.facts import Facts
 from mj.schema.masking import is_credential_name, secrets_in
@@ -46,7 +48,7 @@ def check_table(name: str, around: Surroundings) -> list[Diagnostic]:
 
 
 def resolve(name: str, around: Surroundings) -> Draft:
-    """Read the profile's sources. Raises Fault with all that is wrong with them."""
+    """Read the profile's sources. The draft's diagnostics hold all that is wrong with them."""
     harness = harness_for(around.config.profiles[name].kind)
     draft = Draft(name, around, (*harness.own_folders, *harness.never_staged, *harness.login_files))
     try:
@@ -57,9 +59,8 @@ def resolve(name: str, around: Surroundings) -> Draft:
         _resolve_environment(draft)
     except Fault as failure:
         draft.diagnostics += failure.diagnostics
+        draft.partial = True
     draft.diagnostics = list(dict.fromkeys(draft.diagnostics + draft.walker.warnings))
-    if has_errors(draft.diagnostics):
-        raise Fault(*draft.diagnostics)
     return draft
 
 
@@ -92,17 +93,26 @@ def render(draft: Draft, facts: Facts) -> Desired:
 
 
 def _check_roots(draft: Draft, harness: Harness) -> None:
-    if draft.profile.home and not harness.home_is_optional and not os.path.isdir(draft.home):
-        cause = f"the home {draft.home} is not a folder on this machine"
-        remedy = "Correct `home`, create the folder, or set `optional = true` to skip the profile."
-        raise fault(Rule.HOME_MISSING, cause, remedy, draft.place("home"))
-    if draft.overlay and not os.path.isdir(draft.overlay):
-        cause = f"`files` names {draft.overlay}, which is not a folder"
-        remedy = "Create it, or correct the path. It starts at the config's folder."
-        raise fault(Rule.FILE_MISSING, cause, remedy, draft.place("files"))
-    draft.walker.check_overlap(draft.home, lambda: draft.place("home"))
-    if draft.overlay:
-        draft.walker.check_overlap(draft.overlay, lambda: draft.place("files"))
+    for key, root in (("home", draft.home), ("files", draft.overlay)):
+        place = partial(draft.place, key)
+        if root is None or not getattr(draft.profile, key):
+            continue
+        if root.is_relative_to(NOWHERE):
+            draft.diagnostics.append(not_checked(f"`{key}`, which the repository does not hold", place()))
+        elif os.path.isdir(root) or (key == "home" and harness.home_is_optional):
+            draft.walker.check_overlap(root, place)
+            continue
+        elif key == "files":
+            cause = f"`files` names {root}, which is not a folder"
+            remedy = "Create it, or correct the path. It starts at the config's folder."
+            draft.report(Rule.FILE_MISSING, cause, remedy, place())
+        elif draft.around.repository and draft.profile.optional:
+            draft.diagnostics.append(not_checked("`home`, which the repository does not hold", place()))
+        else:
+            cause = f"the home {root} is not a folder on this machine"
+            remedy = "Correct `home`, create it, or set `optional = true` to skip the profile."
+            draft.report(Rule.HOME_MISSING, cause, remedy, place())
+        draft.partial = True
     if draft.profile.aws:
         cause = "`aws` has no effect on this machine, where a session reads your own AWS files"
         remedy = "Remove the table, or limit the session through AWS_PROFILE in `environment`."
@@ -110,7 +120,7 @@ def _check_roots(draft: Draft, harness: Harness) -> None:
 
 
 def _stage_entries(draft: Draft, harness: Harness) -> None:
-    if draft.overlay:
+    if draft.overlay and os.path.isdir(draft.overlay):
         draft.consulted.add(f"{draft.overlay}/")
         try:
             names = set(os.listdir(draft.overlay)) - {".git", ".DS_Store"} - harness.entries.keys()
@@ -120,7 +130,7 @@ def _stage_entries(draft: Draft, harness: Harness) -> None:
             for relative, source, mode in draft.walker.walk(draft.overlay, name):
                 draft.files[relative] = File(source, mode)
         for name in (*harness.never_staged, *harness.login_files):
-            if os.path.lexists(path := draft.overlay / name):
+            if draft.exists(path := draft.overlay / name):
                 cause = f"{name} in `files` is not staged: logins and state belong in the home"
                 draft.report(Rule.ENTRY_SKIPPED, cause, "Move it out of git.", Place(path))
     for entry, policy in harness.entries.items():
@@ -147,6 +157,8 @@ def _resolve_environment(draft: Draft) -> None:
     for name, written in draft.profile.environment.items():
         if name in draft.variables or name in draft.removed:
             continue
+        if not isinstance(written, str):
+            draft.key_sources[name] = draft.source_of(name)
         if (value := secrets.resolve(written)) is not None:
             draft.variables[name] = value
             if isinstance(written, FromSecret) or is_credential_name(name):
@@ -157,4 +169,4 @@ def _resolve_environment(draft: Draft) -> None:
             else:
                 where, remedy = secrets.path.name, f'Add {written.name} = "..." to {secrets.path}.'
             cause = f"{name} comes from {written.name} in {where}, where it is unset or blank"
-            draft.report(Rule.SECRET_UNSET, cause, remedy, draft.place("environment", name))
+            draft.report_unset(written.name, cause, remedy, draft.place("environment", name))

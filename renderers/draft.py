@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path, PurePosixPath
 
+from mj.renderers.repository import Repository
 from mj.renderers.sources import Walker
 from mj.schema import documents
 from mj.schema.config import Config
 from mj.schema.desired import STAGED_HOME, Document, File, KeyRules, Policy
-from mj.schema.diagnostics import Diagnostic, Place, Rule
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, not_checked
 from mj.schema.documents import Source, Syntax
 from mj.schema.facts import Needs
 from mj.schema.logins import Lock, Slot
-from mj.schema.secrets import Secrets
+from mj.schema.secrets import FromEnv, FromSecret, Secrets
 from mj.schema.values import Table, layer
 
 
@@ -26,15 +27,21 @@ class Surroundings:
     secrets: Secrets
     # The project's folder in the data directory.
     state: Path
+    # For a hermetic compile: all that may be read. There are then no secrets and no facts.
+    repository: Repository | None = None
 
     @property
     def environ(self) -> Mapping[str, str]:
         return self.secrets.environ
 
+    def locate(self, written: str) -> Path:
+        path = self.config.expand(written)
+        return self.repository.locate(path) if self.repository else path
+
     def home_of(self, name: str) -> Path:
         profile = self.config.profiles[name]
         if profile.home:
-            return self.config.expand(profile.home)
+            return self.locate(profile.home)
         return self.state / "accounts" / name / profile.kind
 
 
@@ -44,7 +51,7 @@ class Draft:
         self.around = around
         self.profile = around.config.profiles[name]
         self.home = around.home_of(name)
-        self.overlay = around.config.expand(self.profile.files) if self.profile.files else None
+        self.overlay = around.locate(self.profile.files) if self.profile.files else None
         # Lowest layer first.
         self.roots = [self.home, self.overlay] if self.overlay else [self.home]
 
@@ -55,21 +62,52 @@ class Draft:
         self.logins: list[Slot] | None = None
         self.auth: str | None = self.profile.auth
         self.variables: dict[str, str] = {}
+        # Where each key that the harness needs comes from.
+        self.key_sources: dict[str, str] = {}
         self.removed: set[str] = set()
         self.secrets: set[str] = set()
         self.needs = Needs()
+        # The slugs of the staged catalog, once it is rendered.
+        self.models: list[str] | None = None
         self.diagnostics: list[Diagnostic] = []
         self.consulted: set[str] = set()
         # Paths that are never copied as plain files.
         self.withheld = set(withheld)
-        self.walker = Walker(around.state / "homes", self.withheld.__contains__)
+        self.walker = Walker(around.state / "homes", self.withheld.__contains__, around.repository)
+        # Whether a layer could not be read, so that what seems to be missing may not be.
+        self.partial = ("profiles", name) in around.config.broken
 
-    def place(self, *key: str) -> Place | None:
+    def place(self, *key: str | int) -> Place | None:
         """Where a key of this profile's table is written."""
         return self.around.config.place("profiles", self.name, *key)
 
     def report(self, rule: Rule, cause: str, remedy: str, place: Place | None) -> None:
         self.diagnostics.append(Diagnostic(rule, cause, remedy, place))
+
+    def report_missing(self, rule: Rule, cause: str, remedy: str, place: Place | None, what: str) -> None:
+        """For a fault that a layer which could not be read might put right. `what` is in doubt."""
+        if self.partial:
+            self.diagnostics.append(not_checked(f"{what}, which another layer may supply", place))
+        else:
+            self.report(rule, cause, remedy, place)
+
+    def report_unset(self, variable: str, cause: str, remedy: str, place: Place | None) -> None:
+        if self.around.repository:
+            self.diagnostics.append(not_checked(f"whether {variable} is set", place))
+        else:
+            self.report(Rule.SECRET_UNSET, cause, remedy, place)
+
+    def source_of(self, variable: str) -> str:
+        """Where a variable of the session comes from, if the harness has no file for it."""
+        match self.profile.environment.get(variable, FromEnv(variable)):
+            case FromEnv(name):
+                return f"${name} in the environment"
+            case FromSecret(name):
+                return f"{name} in {self.around.secrets.path.name}"
+        return "the profile's `environment`"
+
+    def exists(self, path: Path) -> bool:
+        return self.walker.may_read(path) and os.path.exists(path)
 
     def declared(self, variable: str) -> str | None:
         """The value that the profile's `environment` gives a variable."""
@@ -78,11 +116,18 @@ class Draft:
 
     def read(self, path: Path) -> bytes | None:
         self.consulted |= {str(path), os.path.realpath(path)}
-        return documents.read_bytes(path)
+        return documents.read_bytes(path) if self.walker.may_read(path) else None
 
     def parse(self, path: Path, syntax: Syntax) -> Source | None:
-        raw = self.read(path)
-        return None if raw is None else documents.parse(raw, syntax, path)
+        """A file that does not parse is reported and passed over, so that other faults show too."""
+        try:
+            if (raw := self.read(path)) is not None:
+                return documents.parse(raw, syntax, path)
+            self.partial |= os.path.islink(path) and not self.walker.may_read(path)
+        except Fault as failure:
+            self.diagnostics += failure.diagnostics
+            self.partial = True
+        return None
 
     def layers(self, name: str, syntax: Syntax) -> list[Source]:
         """A settings file as the home and `files` have it."""
@@ -114,13 +159,19 @@ class Draft:
 
         Returns the path to write in its place, or None if it leads nowhere.
         """
-        if written.startswith(("/", "~/")):
-            return written if os.path.exists(self.around.config.expand(written)) else None
-        relative = os.path.normpath(os.path.join(start, written))
-        found = [path for root in self.roots if os.path.exists(path := root / relative)]
-        if not found:
+        if "\0" in written:
             return None
-        if relative.partition("/")[0] in (".", ".."):
+        relative = os.path.normpath(os.path.join(start, written))
+        absolute = written.startswith(("/", "~/"))
+        outside = absolute or relative.partition("/")[0] in (".", "..")
+        if outside and self.around.repository:
+            self.diagnostics.append(not_checked(f"whether {written} exists", self.place()))
+            return written
+        if absolute:
+            return written if os.path.exists(self.around.config.expand(written)) else None
+        if not (found := [root / relative for root in self.roots if self.exists(root / relative)]):
+            return None
+        if outside:
             return os.path.realpath(found[-1])
         if relative not in self.files:
             self.stage(relative)

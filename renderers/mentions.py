@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 from mj.renderers.draft import Draft
 
@@ -15,7 +16,7 @@ def stage_home_paths(draft: Draft, variable: str) -> None:
     texts = [source.text for layers in draft.origins.values() for source in layers]
     for text in (*texts, draft.text_of("hooks.json") or ""):
         for path in pattern.findall(text):
-            if os.path.isfile(draft.home / path):
+            if _is_file(draft, draft.home / path):
                 draft.refer(path)
 
 
@@ -28,13 +29,18 @@ def stage_mentions(draft: Draft, instruction_files: list[str]) -> None:
             pending += _stage_from(draft, name)
 
 
+def _is_file(draft: Draft, path: Path) -> bool:
+    repository = draft.around.repository
+    return "\0" not in str(path) and (not repository or repository.holds(path)) and os.path.isfile(path)
+
+
 def _stage_from(draft: Draft, name: str) -> list[str]:
     folder, mentioned = os.path.dirname(name), []
 
     def follow(match: re.Match[str]) -> str:
         written = (match[1] or "").replace("\\ ", " ")
         relative = os.path.normpath(os.path.join(folder, written))
-        if not written or not any(os.path.isfile(root / relative) for root in draft.roots):
+        if not written or not any(_is_file(draft, root / relative) for root in draft.roots):
             return match[0]
         mentioned.append(relative)
         path = draft.refer(written, folder) or written

@@ -6,7 +6,8 @@ import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from mj.schema.diagnostics import Diagnostic, Place, Rule, fault
+from mj.renderers.repository import NOWHERE, Repository
+from mj.schema.diagnostics import Diagnostic, Place, Rule, fault, not_checked
 from mj.schema.documents import unreadable
 
 MAX_FILES = 100_000
@@ -28,20 +29,33 @@ def staged_home_around(path: Path) -> Path | None:
 class Walker:
     """Counts what it finds, so one walker serves one profile."""
 
-    def __init__(self, staged_homes: Path, withheld: Callable[[str], bool]) -> None:
+    def __init__(
+        self, staged_homes: Path, withheld: Callable[[str], bool], repository: Repository | None
+    ) -> None:
         self.warnings: list[Diagnostic] = []
         # The folders that were listed, and the targets of links.
         self.visited: set[str] = set()
         self._staged_homes = staged_homes
         self._withheld = withheld
+        self._repository = repository
         self._files = self._folders = self._bytes = 0
 
     def check_overlap(self, path: Path, place: Callable[[], Place | None]) -> None:
+        if self._repository:
+            return
         real, homes = Path(os.path.realpath(path)), self._staged_homes
         if real.is_relative_to(homes) or homes.is_relative_to(real) or staged_home_around(real):
             cause = f"{path} overlaps mj's staged homes, which would make mj copy its own output"
             remedy = "Keep sources and the data directory (MJ_DATA_DIR) apart."
             raise fault(Rule.OVERLAP, cause, remedy, place())
+
+    def may_read(self, path: Path | str) -> bool:
+        if not self._repository or self._repository.holds(path):
+            return True
+        if not str(path).startswith(f"{NOWHERE}/") and not self._repository.contains(path):
+            cause = f"{os.path.basename(path)} leads out of the repository"
+            self.warnings.append(not_checked(cause, Place(Path(path))))
+        return False
 
     def walk(self, root: Path, entry: str) -> Iterator[tuple[str, str, int]]:
         """Each file at or below `root/entry`, as (relative path, source path, mode)."""
@@ -59,7 +73,7 @@ class Walker:
     def _visit(
         self, path: str, relative: str, is_link: bool, copying: set[tuple[int, int]]
     ) -> Iterator[tuple[str, str, int]]:
-        if self._withheld(relative):
+        if self._withheld(relative) or not self.may_read(path):
             return
         try:
             info = os.stat(path)

@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from mj.schema.diagnostics import Diagnostic, Place
+from mj.schema.diagnostics import Diagnostic, Place, Rule, suggest
 from mj.schema.documents import Source, place_in
 from mj.schema.profiles import Profile
 from mj.schema.seats import Review, Subagents
 from mj.schema.targets import Machine, Target
-from mj.schema.validation import ID_REMEDY, Model, Text, is_id, must
+from mj.schema.validation import ID_REMEDY, Model, Text, invalid, is_id, must
 from mj.schema.values import Table
 
 MAX_SESSIONS = 5000
 NEWEST_VERSION = 24
+TOP_LEVEL = ("", "")
 
 # Top-level keys of Mjolnir's dashboard and daemon.
 PASSED_OVER = frozenset(
@@ -26,6 +27,16 @@ PASSED_OVER = frozenset(
         *("show_stopped_sessions", "startup", "mailbox", "build_cache", "guardian", "images"),
     }
 )
+
+
+def _known_code(code: str) -> str:
+    if code not in (codes := [rule.code for rule in Rule]):
+        raise invalid("is not one of mj's codes", suggest(code, codes))
+    return code
+
+
+class Doctor(Model):
+    ignore: list[Annotated[str, AfterValidator(_known_code)]] = Field(default_factory=list)
 
 
 class TopLevel(Model):
@@ -43,6 +54,7 @@ class TopLevel(Model):
     targets: Table = Field(default_factory=dict)
     subagents: Subagents | None = None
     review: Review | None = None
+    doctor: Doctor = Field(default_factory=Doctor.model_construct)
 
 
 @dataclass(frozen=True)
@@ -69,6 +81,8 @@ class Config:
     sessions: dict[str, Session] = field(default_factory=dict)
     # Tables that failed, or were passed over, as (section, name).
     broken: set[tuple[str, str]] = field(default_factory=set)
+    # Broken profiles without their bad keys, for a linter to go on with.
+    salvaged: dict[str, Profile] = field(default_factory=dict)
     foreign: set[tuple[str, str]] = field(default_factory=set)
     # Keyed like `broken`, so that a command on one session hears only of its own tables.
     diagnostics: dict[tuple[str, str], list[Diagnostic]] = field(default_factory=dict)
@@ -82,6 +96,20 @@ class Config:
 
     def place(self, *key: str | int) -> Place | None:
         return place_in(self.layers, key)
+
+    def target_faults(self, session: Session) -> list[Diagnostic]:
+        """Why a session cannot run on its target, if it cannot."""
+        if ("targets", session.target) in self.broken:
+            return self.diagnostics["targets", session.target]
+        target = self.targets.get(session.target)
+        if target and target.is_local and target.enabled:
+            return []
+        cause = f"the target `{session.target}` is not this machine, the only one that mj stages on"
+        remedy = 'Use target = "localhost".'
+        if target and not target.enabled:
+            cause, remedy = f"the target `{session.target}` is disabled", "Enable it."
+        key = ("sessions", session.group, "target") if session.group else ("targets", session.target)
+        return [Diagnostic(Rule.UNSUPPORTED_TARGET, cause, remedy, self.place(*key))]
 
     def expand(self, written: str) -> Path:
         if written == "~" or written.startswith("~/"):

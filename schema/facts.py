@@ -2,10 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 
 from mj.schema.diagnostics import Place
 from mj.schema.values import Table
+
+
+class Network(Enum):
+    AS_NEEDED = auto()
+    OFFLINE = auto()
+    REFRESH = auto()
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mj.schema import documents
-from mj.schema.config import MAX_SESSIONS, PASSED_OVER, Config, Session, TopLevel
+from mj.schema.config import MAX_SESSIONS, PASSED_OVER, TOP_LEVEL, Config, Session, TopLevel
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, suggest
 from mj.schema.documents import Source, place_in
 from mj.schema.locations import LOCAL_FILE
@@ -21,7 +21,7 @@ from mj.schema.targets import (
     Target,
     machine_model,
 )
-from mj.schema.validation import ID_REMEDY, Model, is_id, validate
+from mj.schema.validation import ID_REMEDY, Model, is_id, salvage, validate
 from mj.schema.values import Key, Table, dotted, layer, lookup
 from mj.schema.version import VERSION
 
@@ -31,17 +31,27 @@ _REFERENCES = [("*", "*", "environment", "*")]
 
 def load(path: Path, user_home: Path) -> Config:
     """Raises Fault for a fault at the top level. Any other marks its own table as broken."""
-    found = (documents.read(file, "toml") for file in (path, path.with_name(LOCAL_FILE)))
-    layers = [source for source in found if source]
+    config = load_despite_faults([path, path.with_name(LOCAL_FILE)], user_home)
+    if found := config.diagnostics.get(TOP_LEVEL):
+        raise Fault(*found)
+    return config
+
+
+def load_despite_faults(paths: list[Path], user_home: Path) -> Config:
+    """For a linter. Faults at the top level are listed under TOP_LEVEL, if the files parse."""
+    layers = [source for path in paths if (source := documents.read(path, "toml"))]
     merged: Table = reduce(lambda low, high: layer(low, high.value, whole=_REFERENCES), layers, {})
     _check_required_version(merged.get("requires_mj"), layers)
     ours = {key: value for key, value in merged.items() if key not in PASSED_OVER}
-    config = Config(path, layers, validate(TopLevel, ours, (), layers), user_home)
-    if not config.top.profiles:
-        remedy = 'Add one, such as [profiles.codex] with kind = "codex" and home = "~/.codex".'
-        raise fault(Rule.NO_PROFILES, f"{path.name} has no profiles", remedy, Place(path, 1, 1))
-    if default := config.top.default_profile:
-        _require_name(config, ("default_profile",), default, "profile", config.top.profiles)
+    top, found = salvage(TopLevel, ours, (), layers)
+    assert top, "no key of the top level is required"
+    config = Config(paths[0], layers, top, user_home, diagnostics={TOP_LEVEL: found})
+    if not top.profiles and not found:
+        remedy = "Run `mj setup`, or add a [profiles.NAME] table with a `kind` and a `home`."
+        cause = f"{config.path.name} has no profiles"
+        found.append(Diagnostic(Rule.NO_PROFILES, cause, remedy, Place(config.path, 1, 1)))
+    if top.default_profile:
+        found += _unknown_name(config, ("default_profile",), top.default_profile, top.profiles)
 
     config.machines[LOCAL] = Machine.model_construct(kind=LOCAL)
     for name, kind in IMPLICIT_TARGETS.items():
@@ -52,7 +62,7 @@ def load(path: Path, user_home: Path) -> Config:
     _load_section(config, "profiles", _add_profile)
     _load_section(config, "sessions", _add_sessions)
     if len(config.sessions) > MAX_SESSIONS:
-        raise _too_many_sessions(config, ("sessions",))
+        found += _too_many_sessions(config, ("sessions",)).diagnostics
     return config
 
 
@@ -112,10 +122,12 @@ def _is_foreign(config: Config, at: tuple[str, str], table: Any, kinds: Key) -> 
     return at in config.foreign
 
 
-def _require_name(config: Config, key: Key, name: str, noun: str, known: Table) -> None:
-    if name not in known:
-        cause = f"`{dotted(key)}` names the {noun} `{name}`, which is not defined"
-        raise fault(Rule.UNKNOWN_NAME, cause, suggest(name, known), config.place(*key))
+def _unknown_name(config: Config, key: Key, name: str, known: Table) -> list[Diagnostic]:
+    if name in known:
+        return []
+    noun = key[-1].removeprefix("default_")
+    cause = f"`{dotted(key)}` names the {noun} `{name}`, which is not defined"
+    return [Diagnostic(Rule.UNKNOWN_NAME, cause, suggest(name, known), config.place(*key))]
 
 
 def _add_machine(config: Config, name: str, table: Any) -> None:
@@ -144,7 +156,8 @@ def _add_target(config: Config, name: str, table: Any) -> None:
         target = validate(Target, table, at, config.layers)
         _ignore_unknown(config, at, table, Target)
         known = {LOCAL: None, **config.top.machines}
-        _require_name(config, (*at, "machine"), target.machine, "machine", known)
+        if unknown := _unknown_name(config, (*at, "machine"), target.machine, known):
+            raise Fault(*unknown)
         if target.machine not in config.machines:
             raise Fault(*config.diagnostics["machines", target.machine])
         machine = config.machines[target.machine]
@@ -177,16 +190,25 @@ def _split_fused_target(config: Config, name: str, table: Table) -> tuple[Target
 def _add_profile(config: Config, name: str, table: Any) -> None:
     at = ("profiles", name)
     _add_session(config, at, Session(name, name, LOCALHOST))
-    if not _is_foreign(config, at, table, FOREIGN_KINDS):
-        config.profiles[name] = validate(Profile, table, at, config.layers)
+    if _is_foreign(config, at, table, FOREIGN_KINDS):
+        return
+    profile, found = salvage(Profile, table, at, config.layers)
+    if found:
+        config.salvaged |= {name: profile} if profile else {}
+        raise Fault(*found)
+    assert profile
+    config.profiles[name] = profile
 
 
 def _add_sessions(config: Config, name: str, table: Any) -> None:
     at = ("sessions", name)
-    group = validate(SessionGroup, table, at, config.layers)
-    _require_name(config, (*at, "profile"), group.profile, "profile", config.top.profiles)
-    targets = IMPLICIT_TARGETS | config.top.targets
-    _require_name(config, (*at, "target"), group.target, "target", targets)
+    group, found = salvage(SessionGroup, table, at, config.layers)
+    if group:
+        targets = IMPLICIT_TARGETS | config.top.targets
+        found += _unknown_name(config, (*at, "profile"), group.profile, config.top.profiles)
+        found += _unknown_name(config, (*at, "target"), group.target, targets)
+    if found or not group:
+        raise Fault(*found)
     if (group.count or 0) > MAX_SESSIONS:
         raise _too_many_sessions(config, (*at, "count"))
     ids = [name] if group.count is None else [f"{name}-{n + 1}" for n in range(group.count)]

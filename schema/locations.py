@@ -26,17 +26,22 @@ def data_dir(environ: Mapping[str, str]) -> Path:
     return Path(os.path.realpath(environ.get("MJ_DATA_DIR") or default))
 
 
+def config_path(given: Path | None, environ: Mapping[str, str]) -> Path:
+    """Where the config is, or would be."""
+    path = given or _default_config(environ)
+    is_folder = os.path.isdir(path) or (given and not os.path.exists(path) and not path.suffix)
+    return path / CONFIG_FILE if is_folder else path
+
+
 def find_config(given: Path | None, environ: Mapping[str, str]) -> Path:
     """The config file. The current directory is never read unasked: it may be anyone's."""
-    path = given or _default_config(environ)
-    if os.path.isdir(path):
-        path /= CONFIG_FILE
+    path = config_path(given, environ)
     if os.path.exists(path):
         return Path(os.path.realpath(path.parent), path.name)
     if not given and os.path.isfile(CONFIG_FILE):
         remedy = f"To use the {CONFIG_FILE} in this directory, pass `-c .`"
     else:
-        remedy = "Create it, or name another with `-c PATH` or MJ_CONFIG_DIR."
+        remedy = "Run `mj setup` to write one, or name another with `-c PATH` or MJ_CONFIG_DIR."
     raise fault(Rule.NO_CONFIG, f"there is no config at {path}", remedy, Place(path))
 
 

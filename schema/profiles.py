@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -17,6 +17,7 @@ Kind = Annotated[
     Literal["codex", "claude", "kimi", "grok", "muse", "opencode", "dsh"],
     BeforeValidator(lambda kind: "opencode" if kind == "open-code" else kind),
 ]
+KINDS: tuple[str, ...] = get_args(get_args(Kind)[0])
 PathText = Annotated[
     Text,
     must(

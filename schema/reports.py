@@ -8,6 +8,9 @@ from mj.schema.diagnostics import Diagnostic
 
 FORMAT = 1
 
+# "fixable" is an error, and "unsupported" is what could not be checked.
+Status = Literal["ready", "warning", "fixable", "unsupported"]
+
 
 def diagnostic_fields(diagnostic: Diagnostic) -> dict[str, Any]:
     place = diagnostic.place
@@ -64,7 +67,7 @@ class SessionReport:
 class Check:
     id: str
     title: str
-    status: Literal["ready", "warning", "fixable", "unsupported"]
+    status: Status
     checked: bool
     detail: str
     remediation: str | None = None
@@ -72,10 +75,3 @@ class Check:
     file: str | None = None
     line: int | None = None
     column: int | None = None
-
-    @classmethod
-    def of(cls, name: str, title: str, found: Diagnostic) -> "Check":
-        fields = diagnostic_fields(found)
-        where = {key: fields[key] for key in ("code", "file", "line", "column")}
-        status: Literal["fixable", "warning"] = "fixable" if found.is_error else "warning"
-        return cls(name, title, status, True, found.cause, found.remedy, **where)

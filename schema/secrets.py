@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import PlainValidator
+from pydantic import PlainValidator, WithJsonSchema
 
 from mj.schema import documents
 from mj.schema.diagnostics import Rule, fault
@@ -48,7 +48,23 @@ VariableName = Annotated[
         "Use a name that is not blank and has no `=`.",
     ),
 ]
-Environment = dict[VariableName, Annotated[Value, PlainValidator(_parse_value)]]
+_VALUE_SCHEMA = {
+    "oneOf": [
+        {"type": "string"},
+        *(
+            {
+                "type": "object",
+                "properties": {key: {"type": "string", "pattern": r"\S"}},
+                "required": [key],
+                "additionalProperties": False,
+            }
+            for key in ("from_env", "from_secret")
+        ),
+    ]
+}
+Environment = dict[
+    VariableName, Annotated[Value, PlainValidator(_parse_value), WithJsonSchema(_VALUE_SCHEMA)]
+]
 
 
 class Secrets:
@@ -57,6 +73,13 @@ class Secrets:
     def __init__(self, path: Path, environ: Mapping[str, str]) -> None:
         self.path = path
         self.environ = environ
+
+    @classmethod
+    def none(cls, path: Path) -> "Secrets":
+        """Resolves nothing, and opens nothing."""
+        secrets = cls(path, {})
+        secrets._stored = {}
+        return secrets
 
     def resolve(self, value: Value) -> str | None:
         """The value, or None if it is unset or blank."""

@@ -1,7 +1,7 @@
 """The base of the config's models, and pydantic's failures as diagnostics."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
@@ -57,13 +57,40 @@ Text = Annotated[
 Word = Annotated[Text, must(lambda text: text.split() == [text], "holds a space", "Remove it.")]
 
 
+class Invalid(Fault):
+    """`keys` are the table's own keys that are at fault."""
+
+    def __init__(self, diagnostics: Iterable[Diagnostic], keys: set[str | int]) -> None:
+        super().__init__(*dict.fromkeys(diagnostics))
+        self.keys = keys
+
+
 def validate(model: type[M], value: Any, at: Key, layers: Sequence[Source]) -> M:
     """`value`, which lies at `at` in the config, as a `model`."""
     try:
         return model.model_validate(value)
     except ValidationError as failure:
         found = (_translate(error, model, value, at, layers) for error in failure.errors())
-        raise Fault(*dict.fromkeys(found)) from None
+        keys = {(*e["loc"], e.get("ctx", {}).get("key", ""))[0] for e in failure.errors()}
+        raise Invalid(found, keys) from None
+
+
+def salvage(
+    model: type[M], table: Any, at: Key, layers: Sequence[Source]
+) -> tuple[M | None, list[Diagnostic]]:
+    """What is left of a table without its bad keys, so that the faults behind them show too."""
+    found: list[Diagnostic] = []
+    dropped: set[str | int] = set()
+    while True:
+        try:
+            return validate(model, table, at, layers), found
+        except Invalid as failure:
+            if not dropped & failure.keys:
+                found += failure.diagnostics
+            if not isinstance(table, dict) or not failure.keys <= table.keys():
+                return None, found
+            dropped |= failure.keys
+            table = {key: value for key, value in table.items() if key not in dropped}
 
 
 def _translate(

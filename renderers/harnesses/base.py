@@ -1,6 +1,6 @@
 """What every harness module provides. It returns values, and writes nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from mj.schema.desired import STAGED_HOME, Desired, KeyRules, Policy
 from mj.schema.diagnostics import Diagnostic
 from mj.schema.facts import Facts
 from mj.schema.logins import Login, Slot
-from mj.schema.values import Key, map_strings
+from mj.schema.values import Key, Table, map_strings
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,12 @@ class Harness:
     command: str | None
     acp_command: tuple[str, ...]
     home_variable = "XDG_CONFIG_HOME"
+    conventional_home: str
     home_is_optional = False
+    # The variable that alone is enough to run it, for a harness that has no login.
+    key_variable: str | None = None
+    # What it loads whatever its home is.
+    outside_paths: tuple[str, ...] = ()
     profile_keys: tuple[str, ...] = ()
 
     # What is copied from the home. A later entry overrides an earlier one that holds it.
@@ -45,6 +50,9 @@ class Harness:
 
     login = LoginFormat()
     login_files: tuple[str, ...] = ()
+    # Other files that hold keys: in the home, and beside the config.
+    key_files: tuple[str, ...] = ()
+    keys_beside_config: tuple[str, ...] = ()
     # A database of logins in the staged home, and the command that makes it from a file of them.
     login_database: str | None = None
     import_command: tuple[str, ...] = ()
@@ -77,6 +85,17 @@ class Harness:
     def render(self, draft: Draft, facts: Facts) -> None:
         """Add what depends on facts."""
 
+    def lint(self, draft: Draft) -> None:
+        """For doctor: report what the harness would reject or drop, but mj can stage."""
+
+    def variants(self, home: Path) -> dict[str, Table]:
+        """For setup: further profiles that this home offers, by name, with the keys that pick each."""
+        return {}
+
+    def spellings(self, key: Key, table: Table) -> list[Key]:
+        """For explain: the keys under which a layer may have written a merged key."""
+        return [key]
+
     def launch(self, desired: Desired, home: Path, cwd: Path) -> Launch:
         return Launch(self.home_variables(home))
 
@@ -96,6 +115,11 @@ class Harness:
 
     def login_in(self, draft: Draft, slot: Slot) -> Login | None:
         return self.login.parse(load_record(draft.read(Path(slot.path))), slot, {})
+
+    def keys_among(self, draft: Draft, variables: Iterable[str]) -> set[str]:
+        """For doctor: those of `variables` with which the harness can run without a login."""
+        keys = set(self.competing_variables).intersection(variables)
+        return {name for name in keys if not name.endswith("_URL")}
 
     def declares_key(self, draft: Draft) -> bool:
         return not draft.profile.environment.keys().isdisjoint(self.competing_variables)

@@ -23,6 +23,7 @@ STATE = ".claude.json"
 CREDENTIALS = ".credentials.json"
 _OAUTH = "claudeAiOauth"
 _SETUP_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
+_SETUP_TOKEN_FILE = "profiles/{profile}/claude-oauth-token"
 _KEY_VARIABLES = (
     *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
     *("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"),
@@ -132,11 +133,15 @@ class Claude(Harness):
         "agent-memory": Policy.ONCE,
     }
     own_folders = ("skills/synced", "skills/.trash", "plugins/store", "plugins/.last_inuse_sweep")
+    keys_beside_config = (_SETUP_TOKEN_FILE,)
     login_files = (CREDENTIALS,)
     never_staged = ("backups", "shell-snapshots")
     conversations = ("projects", "file-history", "todos", "plans")
     conversation_indexes = ("history.jsonl",)
     login = ClaudeLogin()
+    conventional_home = "~/.claude"
+    # In any project below the home directory, this counts as a parent folder's instructions.
+    outside_paths = ("~/.claude/CLAUDE.md",)
     competing_variables = (*_KEY_VARIABLES, _SETUP_TOKEN)
 
     def resolve(self, draft: Draft) -> None:
@@ -172,6 +177,11 @@ class Claude(Harness):
             for memory in root.glob("projects/*/memory"):
                 draft.stage(str(memory.relative_to(root)), Policy.ONCE)
 
+    def lint(self, draft: Draft) -> None:
+        from mj.renderers.harnesses.claude_lint import lint
+
+        lint(draft)
+
     def launch(self, desired: Desired, home: Path, cwd: Path) -> Launch:
         found: list[Diagnostic] = []
         for name in (SETTINGS, "settings.local.json") if desired.auth == "login" else ():
@@ -200,9 +210,10 @@ def _keychain_item(draft: Draft, state_file: Path) -> str:
 
 
 def _use_setup_token(draft: Draft) -> None:
-    path = draft.around.config.folder / "profiles" / draft.name / "claude-oauth-token"
+    path = draft.around.config.folder / _SETUP_TOKEN_FILE.format(profile=draft.name)
     if token := decode(draft.read(path) or b"", path).strip():
         draft.variables[_SETUP_TOKEN] = token
+        draft.key_sources[_SETUP_TOKEN] = str(path)
         draft.secrets.add(token)
         draft.auth = draft.auth or "login"
         draft.removed.update(_KEY_VARIABLES)

@@ -1,6 +1,5 @@
 """DSH, whose home serves dsh-acp."""
 
-import os
 from pathlib import Path
 
 from mj.renderers.dotenv import read_dotenv
@@ -8,7 +7,7 @@ from mj.renderers.draft import Draft
 from mj.renderers.harnesses.base import Harness
 from mj.renderers.logins import text
 from mj.schema.desired import Policy
-from mj.schema.diagnostics import Place, Rule, fault
+from mj.schema.diagnostics import Place, Rule
 from mj.schema.documents import decode
 from mj.schema.values import Table, lookup
 
@@ -24,8 +23,10 @@ class Dsh(Harness):
     acp_command = ("dsh-acp",)
     home_variable = "DSH_ACP_DATA_DIR"
     home_is_optional = True
+    conventional_home = "~/.dsh"
+    key_variable = _KEY
     entries = dict.fromkeys(("AGENTS.md", "skills"), Policy.ENFORCE)
-    never_staged = (_CREDENTIALS, ".env")
+    never_staged = key_files = (_CREDENTIALS, ".env")
     conversations = ("sessions",)
 
     def reserved_variables(self) -> dict[str, str]:
@@ -38,7 +39,7 @@ class Dsh(Harness):
         draft.auth = "api-key"
         draft.removed |= {"DSH_ACP_SYSTEM_PROMPT", "DSH_ACP_PERMISSION_MODE"}
         for root in reversed(draft.roots):
-            if os.path.exists(root / "AGENTS.md"):
+            if draft.exists(root / "AGENTS.md"):
                 _check_instructions(draft, root / "AGENTS.md")
                 break
         _find_key(draft)
@@ -52,7 +53,7 @@ def _check_instructions(draft: Draft, path: Path) -> None:
     else:
         decode(draft.read(path) or b"", path)
         return
-    raise fault(Rule.HARNESS_REJECTS, f"AGENTS.md {problem}", remedy, Place(path))
+    draft.report(Rule.HARNESS_REJECTS, f"AGENTS.md {problem}", remedy, Place(path))
 
 
 def _find_key(draft: Draft) -> None:
@@ -61,16 +62,17 @@ def _find_key(draft: Draft) -> None:
     saved = _saved_credentials(draft, path)
     exposed = bool(saved) and bool(path.stat().st_mode & 0o077)
     saved_key = lookup(saved, "refs", _KEY) if "version" in saved else saved.get(_KEY)
-    key = (
-        (None if exposed or saved.get("version", 1) != 1 else text(saved_key))
-        or text(draft.around.environ.get(_KEY))
-        or text(read_dotenv(draft, draft.home / ".env").get(_KEY))
-        or text(draft.declared(_KEY))
-    )
-    if key:
-        draft.variables[_KEY] = key
-        draft.secrets.add(key)
-        return
+    dotenv = draft.home / ".env"
+    for source, find in (
+        (str(path), lambda: None if exposed or saved.get("version", 1) != 1 else saved_key),
+        (f"${_KEY} in the environment", lambda: draft.around.environ.get(_KEY)),
+        (str(dotenv), lambda: read_dotenv(draft, dotenv).get(_KEY)),
+        (draft.source_of(_KEY), lambda: draft.declared(_KEY)),
+    ):
+        if key := text(find()):
+            draft.variables[_KEY], draft.key_sources[_KEY] = key, source
+            draft.secrets.add(key)
+            return
     cause = f"DSH needs {_KEY}, which is not set"
     remedy = (
         f"Save the key in DSH, export it, put it in {draft.home / '.env'}, or add {_KEY} = "
@@ -81,7 +83,8 @@ def _find_key(draft: Draft) -> None:
         remedy = f"Run `chmod 600 {path}`."
     elif lookup(saved, "records", "deepseek-account-platform/default") is not None:
         cause += "; DSH is signed in to a DeepSeek account, but dsh-acp can only use an API key"
-    raise fault(Rule.SECRET_UNSET, cause, remedy, draft.place("environment", _KEY))
+    draft.report_unset(_KEY, cause, remedy, draft.place("environment", _KEY))
+    draft.removed.add(_KEY)  # Or a reference in `environment` would be reported a second time.
 
 
 def _saved_credentials(draft: Draft, path: Path) -> Table:

@@ -1,14 +1,17 @@
 """Codex."""
 
+import re
+from pathlib import Path
+
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.base import Harness
 from mj.renderers.harnesses.codex import catalog, layers, paths, provider
 from mj.renderers.harnesses.codex.login import CodexLogin
 from mj.schema.desired import File, KeyRules, Policy
-from mj.schema.diagnostics import Rule, fault
+from mj.schema.diagnostics import Rule
 from mj.schema.documents import Source, place_in
 from mj.schema.facts import Facts
-from mj.schema.values import table_at, with_value
+from mj.schema.values import Key, Table, table_at, with_value
 
 CONFIG = "config.toml"
 CATALOG = "models.json"
@@ -50,11 +53,14 @@ class Codex(Harness):
         "memories": Policy.ONCE,
     }
     own_folders = ("skills/.system",)
+    key_files = (".env",)
     login_files = ("auth.json",)
     never_staged = ("sessions", "shell_snapshots")
     conversations = ("sessions", "archived_sessions")
     conversation_indexes = ("session_index.jsonl", "history.jsonl")
     login = CodexLogin()
+    outside_paths = ("~/.agents/skills",)
+    conventional_home = "~/.codex"
     competing_variables = (
         "OPENAI_API_KEY",
         "CODEX_API_KEY",
@@ -69,13 +75,13 @@ class Codex(Harness):
         if (name := draft.profile.codex_profile) in table_at(settings, "profiles"):
             cause = f"Codex refuses the profile `{name}` while config.toml has [profiles.{name}]"
             remedy = f"Move that table's keys into {name}.config.toml."
-            raise fault(Rule.HARNESS_REJECTS, cause, remedy, place_in(sources, ("profiles", name)))
+            draft.report(Rule.HARNESS_REJECTS, cause, remedy, place_in(sources, ("profiles", name)))
         if "profile" in settings:
             cause = "Codex no longer takes a `profile` key"
             remedy = (
                 "Move that profile to NAME.config.toml, and set `codex_profile` in mj's config."
             )
-            raise fault(Rule.HARNESS_REJECTS, cause, remedy, place_in(sources, ("profile",)))
+            draft.report(Rule.HARNESS_REJECTS, cause, remedy, place_in(sources, ("profile",)))
         settings = paths.carry_hook_trust(draft, settings, sources)
         if provider.resolve(draft, settings, sources):
             self._use_openai_login(draft)
@@ -85,7 +91,7 @@ class Codex(Harness):
         if draft.needs.catalog:
             draft.withheld.add(CATALOG)
             settings = settings | {"model_catalog_json": CATALOG}
-        if draft.variables or any(
+        if draft.key_sources or any(
             not isinstance(v, str) for v in draft.profile.environment.values()
         ):
             # A snapshot is the whole environment, secrets included, written into the home.
@@ -100,13 +106,17 @@ class Codex(Harness):
         if draft.auth == "login" and holds_key:
             cause = f'the profile has auth = "login", but {slot.path} holds an API key'
             remedy = 'Sign in to ChatGPT in that home, or set auth = "api-key".'
-            raise fault(Rule.WRONG_PAYER, cause, remedy, draft.place("auth"))
+            draft.report(Rule.WRONG_PAYER, cause, remedy, draft.place("auth"))
         draft.auth = draft.auth or ("api-key" if holds_key else "login")
         self.use_logins(draft, slot)
         for name in sorted(draft.removed & draft.profile.environment.keys()):
             cause = f"{name} is not passed on, because this profile signs in with ChatGPT"
             remedy = 'Remove it, or set auth = "api-key" if the key is meant to pay.'
             draft.report(Rule.IGNORED, cause, remedy, draft.place("environment", name))
+
+    def variants(self, home: Path) -> dict[str, Table]:
+        names = sorted(path.name.removesuffix(".config.toml") for path in home.glob("*.config.toml"))
+        return {name: {"codex_profile": name} for name in names if re.fullmatch(r"[\w-]+", name, re.A)}
 
     def instruction_files(self, draft: Draft) -> list[str]:
         return ["AGENTS.md", "AGENTS.override.md"]
@@ -120,6 +130,14 @@ class Codex(Harness):
         if draft.needs.catalog:
             draft.files[CATALOG] = File(catalog.render(draft, facts))
 
+    def lint(self, draft: Draft) -> None:
+        from mj.renderers.harnesses.codex.lint import lint
+
+        lint(draft)
+
+    def spellings(self, key: Key, table: Table) -> list[Key]:
+        return layers.spellings(key, table)
+
 
 def _profile_file_layers(draft: Draft) -> list[Source]:
     if not (name := draft.profile.codex_profile):
@@ -128,7 +146,10 @@ def _profile_file_layers(draft: Draft) -> list[Source]:
         return found
     cause = f"`codex_profile` names {draft.home / name}.config.toml, which does not exist"
     remedy = "Create the file in the home or in `files`, or correct the name."
-    raise fault(Rule.FILE_MISSING, cause, remedy, draft.place("codex_profile"))
+    place = draft.place("codex_profile")
+    draft.report_missing(Rule.FILE_MISSING, cause, remedy, place, f"{name}.config.toml")
+    draft.partial = True
+    return []
 
 
 HARNESS = Codex()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mj.renderers.draft import Draft
-from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
+from mj.schema.diagnostics import Rule, not_checked
 from mj.schema.documents import Source
 from mj.schema.facts import Facts
 from mj.schema.values import Location, Table, lookup
@@ -18,23 +18,28 @@ _DEFAULT_EFFORTS = {"deepseek": "high", "glm": "max"}
 
 def render(draft: Draft, facts: Facts) -> bytes:
     assert draft.needs.catalog
-    entries = {entry["slug"]: _with_efforts(entry) for entry in _fetched(facts.catalog or {})}
-    own = draft.layers("models.json", "json")
-    for source in own:
-        for _, entry in _own_entries(source):
-            slug = entry["slug"]
-            entries[slug] = (entries.get(slug) or _plain(slug, len(entries))) | entry
-    if not entries:
+    prompt = facts.codex_prompt or (_HERE / "prompt.md").read_text(encoding="utf-8")
+    models = merge(draft, facts.catalog or {}, prompt)
+    draft.models = [model["slug"] for model in models]
+    if not models and not draft.around.repository and not draft.partial:
         cause = "the provider serves no list of models"
         remedy = "Check `base_url`, or list the models in a models.json in the home or in `files`."
-        raise fault(Rule.NO_CATALOG, cause, remedy, draft.needs.catalog.place())
-
-    prompt = facts.codex_prompt or (_HERE / "prompt.md").read_text(encoding="utf-8")
-    models = [_complete(entry, index, prompt) for index, entry in enumerate(entries.values())]
-    models = _checked(draft, models, own, prompt)
-    if reviewer := _reviewer(draft, list(entries)):
+        draft.report(Rule.NO_CATALOG, cause, remedy, draft.needs.catalog.place())
+    if reviewer := _reviewer(draft, draft.models):
         models = [model | {"auto_review_model_override": reviewer} for model in models]
     return json.dumps({"models": models}, indent=2, sort_keys=True).encode()
+
+
+def merge(draft: Draft, reply: Table, prompt: str) -> list[Table]:
+    """The provider's entries with the user's laid over them. Faults go to the draft."""
+    entries = {entry["slug"]: _with_efforts(entry) for entry in _fetched(reply)}
+    own = draft.layers("models.json", "json")
+    for source in own:
+        for _, entry in _own_entries(draft, source):
+            slug = entry["slug"]
+            entries[slug] = (entries.get(slug) or _plain(slug, len(entries))) | entry
+    models = [_complete(entry, index, prompt) for index, entry in enumerate(entries.values())]
+    return _checked(draft, models, own, prompt)
 
 
 def _fetched(reply: Table) -> list[Table]:
@@ -46,17 +51,18 @@ def _fetched(reply: Table) -> list[Table]:
     ]
 
 
-def _own_entries(source: Source) -> Iterator[tuple[int, Table]]:
+def _own_entries(draft: Draft, source: Source) -> Iterator[tuple[int, Table]]:
     models = source.value.get("models")
     if not isinstance(models, list) or not models:
         cause, remedy = "models.json has no `models`", 'Write {"models": [{"slug": "NAME", ...}]}.'
-        raise fault(Rule.INVALID_VALUE, cause, remedy, source.place("models"))
+        draft.report(Rule.INVALID_VALUE, cause, remedy, source.place("models"))
+        return
     for index, entry in enumerate(models):
         if not isinstance(entry, dict) or not isinstance(entry.get("slug", ""), str):
             cause = f"`models[{index}]` is not an object with a string `slug`"
             remedy = 'Write it as {"slug": "NAME", ...}.'
-            raise fault(Rule.INVALID_VALUE, cause, remedy, source.place("models", index))
-        if entry.get("slug"):
+            draft.report(Rule.INVALID_VALUE, cause, remedy, source.place("models", index))
+        elif entry.get("slug"):
             yield index, entry
 
 
@@ -132,22 +138,19 @@ def _checked(draft: Draft, models: list[Table], own: list[Source], prompt: str) 
     from jsonschema import Draft202012Validator
 
     validator = Draft202012Validator(json.loads((_HERE / "model.schema.json").read_bytes()))
-    errors = []
     for index, fields in doubtful:
         slug = models[index]["slug"]
         for name in sorted({str(error.path[0]) for error in validator.iter_errors(fields)}):
             cause = f"Codex would reject `{name}` of the model `{slug}`"
             wanted = validator.schema["properties"][name]["description"]  # type: ignore[index]
-            if written := _written_at(own, slug, name):
+            if written := _written_at(draft, own, slug, name):
                 place = written[0].place(*written[1])
-                errors.append(Diagnostic(Rule.HARNESS_REJECTS, cause, f"Make it {wanted}.", place))
+                draft.report(Rule.HARNESS_REJECTS, cause, f"Make it {wanted}.", place)
                 continue
             assert draft.needs.catalog
             remedy = f"mj left the provider's value out. In models.json you can set it to {wanted}."
             draft.report(Rule.HARNESS_DROPS, cause, remedy, draft.needs.catalog.place())
             models[index] = _complete(models[index] | {name: None}, index, prompt)
-    if errors:
-        raise Fault(*errors)
     return models
 
 
@@ -168,11 +171,11 @@ def _is_sound(name: str, value: Any, known_good: Table) -> bool:
     return name in known_good and repr(value) == repr(known_good[name])
 
 
-def _written_at(own: list[Source], slug: str, name: str) -> tuple[Source, Location] | None:
+def _written_at(draft: Draft, own: list[Source], slug: str, name: str) -> tuple[Source, Location] | None:
     found = [
         (source, ("models", index, name))
         for source in own
-        for index, entry in _own_entries(source)
+        for index, entry in _own_entries(draft, source)
         if entry["slug"] == slug and name in entry
     ]
     return found[-1] if found else None
@@ -186,10 +189,13 @@ def _reviewer(draft: Draft, slugs: list[str]) -> str | None:
         # Reversed, so that a tie goes to the last in the catalog.
         flash = [slug for slug in reversed(slugs) if "flash" in slug.lower()]
         return max(flash, key=_version, default=None)
-    if choice not in slugs:
+    if choice not in slugs and draft.around.repository:
+        place = draft.place("guardian_review_model")
+        draft.diagnostics.append(not_checked(f"whether the provider has `{choice}`", place))
+    elif choice not in slugs:
         cause = f"`guardian_review_model` is `{choice}`, which the catalog does not list"
         remedy = f"Use `newest-flash`, `session`, or one of: {', '.join(slugs)}."
-        raise fault(Rule.UNKNOWN_MODEL, cause, remedy, draft.place("guardian_review_model"))
+        draft.report(Rule.UNKNOWN_MODEL, cause, remedy, draft.place("guardian_review_model"))
     return choice
 
 

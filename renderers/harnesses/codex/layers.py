@@ -31,6 +31,17 @@ def merge(sources: Iterable[Source]) -> Table:
     return merged
 
 
+def spellings(key: Key, table: Table) -> list[Key]:
+    """The keys under which a layer may have written what the merged file has at `key`."""
+    found = [key, *((section, alias) for section, alias, name in _ALIASES if key == (section, name))]
+    if key[0] == "features" and key[2:] == ("enabled",):
+        found.append(key[:2])
+    if key[:-1] in _case_blind_tables(table):
+        names = table_at(table, *key[:-1])
+        found += [(*key[:-1], name) for name in names if key[-1] in (name.lower(), _host(name))]
+    return found
+
+
 def _merge_pair(base: Table, over: Table) -> Table:
     base, over = _without_aliases(base), _without_aliases(over)
     for one, other in _RIVALS:

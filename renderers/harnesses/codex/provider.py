@@ -1,13 +1,13 @@
 """Which service a Codex profile talks to, and with what key."""
 
-import os
 import re
+from collections.abc import Callable
 from urllib.parse import urlencode
 
 from mj.renderers.dotenv import read_dotenv
 from mj.renderers.draft import Draft
 from mj.renderers.logins import text
-from mj.schema.diagnostics import Rule, fault, suggest
+from mj.schema.diagnostics import Place, Rule, suggest
 from mj.schema.documents import Source, place_in
 from mj.schema.facts import CatalogRequest
 from mj.schema.values import Table, table_at
@@ -25,12 +25,12 @@ def resolve(draft: Draft, settings: Table, sources: list[Source]) -> bool:
         if draft.profile.guardian_review_model:
             cause = "`guardian_review_model` applies only with a custom model provider"
             place = draft.place("guardian_review_model")
-            raise fault(Rule.INVALID_VALUE, cause, "Remove it.", place)
+            draft.report_missing(Rule.INVALID_VALUE, cause, "Remove it.", place, "a custom provider")
     if not uses_login:
         if draft.auth == "login":
             cause = f'the profile has auth = "login", but the provider `{name}` does not use one'
             remedy = 'Remove `model_provider`, or set auth = "api-key".'
-            raise fault(Rule.WRONG_PAYER, cause, remedy, place_in(sources, ("model_provider",)))
+            draft.report(Rule.WRONG_PAYER, cause, remedy, place_in(sources, ("model_provider",)))
         draft.auth = "api-key"
     return uses_login
 
@@ -41,7 +41,9 @@ def _resolve_custom(draft: Draft, name: str, settings: Table, sources: list[Sour
     if not provider:
         cause = f"`model_provider` is `{name}`, but there is no [model_providers.{name}] table"
         remedy = suggest(name, [*table_at(settings, "model_providers"), *_BUILT_IN])
-        raise fault(Rule.HARNESS_REJECTS, cause, remedy, place_in(sources, ("model_provider",)))
+        place = place_in(sources, ("model_provider",))
+        draft.report_missing(Rule.HARNESS_REJECTS, cause, remedy, place, f"the provider `{name}`")
+        return draft.auth == "login"
 
     def report(rule: Rule, problem: str, remedy: str, *key: str) -> None:
         draft.report(rule, f"the provider `{name}` {problem}", remedy, place_in(sources, at + key))
@@ -52,7 +54,7 @@ def _resolve_custom(draft: Draft, name: str, settings: Table, sources: list[Sour
             Rule.HARNESS_REJECTS, "has a `wire_api` that Codex does not speak", remedy, "wire_api"
         )
     base_url = text(provider.get("base_url")) or ""
-    if not re.match(r"https?://[^/\s]", base_url):
+    if not re.match(r"https?://[^/\s]", base_url) and (base_url or not draft.partial):
         remedy = 'Set one, such as base_url = "https://api.example.com/v1".'
         report(Rule.HARNESS_REJECTS, "has no http or https `base_url`", remedy, "base_url")
     key_settings = [key for key in ("env_key", "experimental_bearer_token") if key in provider]
@@ -66,29 +68,18 @@ def _resolve_custom(draft: Draft, name: str, settings: Table, sources: list[Sour
         remedy = "Remove `requires_openai_auth`, unless your OpenAI login is meant to go there."
         report(Rule.PROVIDER_AUTH, problem, remedy, "requires_openai_auth")
     elif not (
-        uses_login or key_settings or provider.keys() & {"auth", "env_http_headers", "http_headers"}
+        draft.partial or uses_login or key_settings or provider.keys() & {"auth", "env_http_headers", "http_headers"}
     ):
         remedy = "If it needs one, set `env_key`. Codex does not send it a key from auth.json."
         report(Rule.PROVIDER_AUTH, "gets no key", remedy)
 
     token = text(provider.get("experimental_bearer_token"))
     if variable := text(provider.get("env_key")):
-        if token := _variable(draft, variable):
-            draft.variables[variable] = token
-        elif isinstance(draft.profile.environment.get(variable, ""), str):
-            remedy = (
-                f"Export {variable}, or put it in secrets.toml and add {variable} = "
-                f'{{ from_secret = "{variable}" }} to [profiles.{draft.name}.environment].'
-            )
-            if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,40}", variable):
-                report(Rule.SECRET_UNSET, f"needs {variable}, which is not set", remedy, "env_key")
-            else:
-                remedy = "`env_key` takes the name of a variable, not the key itself."
-                report(Rule.SECRET_UNSET, "names a variable that is not set", remedy, "env_key")
+        token = _require_key(draft, name, variable, lambda: place_in(sources, (*at, "env_key")))
 
     headers = {key: str(value) for key, value in table_at(provider, "http_headers").items()}
     for header, variable in table_at(provider, "env_http_headers").items():
-        if value := _variable(draft, str(variable)):
+        if value := _variable(draft, str(variable))[0]:
             headers[header] = value
     if token:
         draft.secrets.add(token)
@@ -102,16 +93,35 @@ def _resolve_custom(draft: Draft, name: str, settings: Table, sources: list[Sour
     return uses_login
 
 
-def _variable(draft: Draft, name: str) -> str | None:
+def _require_key(
+    draft: Draft, provider: str, variable: str, place: Callable[[], Place | None]
+) -> str | None:
+    token, source = _variable(draft, variable)
+    if token:
+        draft.variables[variable] = token
+    elif not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,40}", variable):
+        cause = f"the `env_key` of the provider `{provider}` is not a variable's name"
+        draft.report(Rule.INVALID_VALUE, cause, "Name the variable, not the key itself.", place())
+        return None
+    elif isinstance(draft.profile.environment.get(variable, ""), str):
+        cause = f"the provider `{provider}` needs {variable}, which is not set"
+        remedy = (
+            f"Export {variable}, or put it in secrets.toml and add {variable} = "
+            f'{{ from_secret = "{variable}" }} to [profiles.{draft.name}.environment].'
+        )
+        draft.report_unset(variable, cause, remedy, place())
+    draft.key_sources[variable] = source
+    return token
+
+
+def _variable(draft: Draft, name: str) -> tuple[str | None, str]:
     """As Codex will see it: the home's .env wins, and a profile's entry never falls back."""
-    dotenv = next(
-        (path for root in draft.roots[::-1] if os.path.isfile(path := root / ".env")), None
-    )
-    if dotenv and (value := text(read_dotenv(draft, dotenv).get(name))):
-        return value
+    for dotenv in [path for root in draft.roots if draft.exists(path := root / ".env")][-1:]:
+        if value := text(read_dotenv(draft, dotenv).get(name)):
+            return value, str(dotenv)
     if name in draft.profile.environment:
-        return text(draft.declared(name))
-    return text(draft.around.environ.get(name))
+        return text(draft.declared(name)), draft.source_of(name)
+    return text(draft.around.environ.get(name)), draft.source_of(name)
 
 
 def keep_login_in_file(draft: Draft, settings: Table, sources: list[Source]) -> Table:
@@ -120,7 +130,7 @@ def keep_login_in_file(draft: Draft, settings: Table, sources: list[Source]) -> 
     store = settings.get(key)
     if store not in ("keyring", "auto"):
         return settings
-    if draft.auth == "login" and (store == "keyring" or not (draft.home / "auth.json").exists()):
+    if draft.auth == "login" and (store == "keyring" or not (draft.partial or draft.exists(draft.home / "auth.json"))):
         draft.report(
             Rule.LOGIN_HIDDEN if store == "keyring" else Rule.HARNESS_DROPS,
             "a login that Codex keeps in the OS keyring cannot reach a staged home",

@@ -1,0 +1,146 @@
+"""`mj setup`, `mj diff`, `mj explain` and `mj schema`."""
+
+import os
+import sys
+from enum import StrEnum
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mj.cli import options, terminal
+from mj.cli.options import ConfigOption, Json, Offline, OneSession, Refresh
+from mj.cli.terminal import Line, Styled, plural
+from mj.schema.diagnostics import Diagnostic, Place
+
+if TYPE_CHECKING:
+    from mj.workflows.authoring.explain import Explained, Origin
+
+
+class DiffFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    MARKDOWN = "markdown"
+
+
+def setup(
+    context: typer.Context,
+    config: ConfigOption = None,
+    url: Annotated[str | None, typer.Option("--from", metavar="GIT_URL", help="Clone a config instead.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Import conversations without asking.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a config for the agents on this machine, or add them to one."""
+    from mj.reconciler.nesting import outside
+    from mj.schema.locations import config_path
+    from mj.workflows.authoring import setup
+
+    environ, _ = outside(os.environ)
+    given = options.config_path(context, config)
+    path, mj = config_path(given, environ).absolute(), f"mj -c {given}" if given else "mj"
+    with options.reporting(as_json, "added"):
+        if url:
+            setup.clone(url, path, environ)
+        added = [] if url else setup.setup(path, environ)
+        lines: list[Line] = [[Styled("+ ", "green"), Styled(f.id, "bold"), f": {f.harness.title}, {f.why}"] for f in added]
+        if url:
+            lines += [[f"Cloned into {path.parent}. Next: `{mj} doctor`, then `{mj} apply`."]]
+        elif added:
+            lines += [[f"Wrote {path}. Next: `{mj} run {added[0].id}`."]]
+        else:
+            lines += [[f"{path} already has every agent on this machine."]]
+        terminal.show(lines, err=as_json)
+
+        diagnostics: list[Diagnostic] = []
+        if used := [found.id for found in added if found.has_conversations]:
+            question = f"Copy the conversations of {', '.join(used)} in, so that you can continue them?"
+            if yes or (sys.stdin.isatty() and terminal.ask(question)):
+                diagnostics = _import(path, used, as_json)
+            else:
+                hint = f"To continue earlier conversations: `{mj} apply`, then `{mj} import {used[0]}`."
+                terminal.say(hint, err=as_json)
+    fields: dict[str, object] = {"config": str(path), "added": [found.id for found in added]}
+    options.finish(diagnostics, fields if as_json else None)
+
+
+def _import(path: Path, names: list[str], as_json: bool) -> list[Diagnostic]:
+    from mj.reconciler.apply import Terms, apply
+    from mj.reconciler.project import Project
+    from mj.reconciler.survey import Survey
+    from mj.workflows.conversations import transfer
+
+    project = Project.open(path, os.environ)
+    plan = apply(Survey(project, names), Terms("setup", on_wait=terminal.waiting))
+    for entry in (entry for entry in plan.sessions if entry.action != "blocked"):
+        done = transfer(project, entry.id, inward=True)
+        terminal.say(f"Copied {plural(done.copied, 'file')} into {entry.id}.", err=as_json)
+        plan.diagnostics += done.diagnostics
+    return plan.diagnostics
+
+
+def diff(
+    context: typer.Context,
+    revision: Annotated[str, typer.Argument(metavar="REV", help="The commit to compare with.")],
+    config: ConfigOption = None,
+    form: Annotated[DiffFormat, typer.Option("--format", help="Markdown suits a PR comment.")] = DiffFormat.TEXT,
+    as_json: Json = False,
+) -> None:
+    """Show what the working tree changes in each profile's files, against a commit."""
+    from mj.cli import diff_view
+    from mj.reconciler.nesting import outside
+    from mj.workflows.authoring.diff import diff
+
+    as_json = as_json or form is DiffFormat.JSON
+    with options.reporting(as_json, "profiles"):
+        found = diff(options.config_path(context, config), outside(os.environ)[0], revision)
+    if not as_json:
+        terminal.show((diff_view.markdown if form is DiffFormat.MARKDOWN else diff_view.text)(found))
+    fields: dict[str, object] = {"commit": found.commit, "profiles": found.profiles, "notes": found.notes}
+    options.finish(found.diagnostics, fields if as_json else None)
+
+
+def explain(
+    context: typer.Context,
+    session: OneSession,
+    file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="A staged path, or `environment`.")] = None,
+    key: Annotated[str | None, typer.Argument(metavar="[KEY]", help="Such as mcp_servers.db.")] = None,
+    config: ConfigOption = None,
+    as_json: Json = False,
+    offline: Offline = False,
+    refresh: Refresh = False,
+) -> None:
+    """Show a session's effective settings and environment, and where each value came from."""
+    from mj.workflows.authoring.explain import explain
+
+    network = options.network(offline, refresh)
+    with options.reporting(as_json, "values"):
+        found, diagnostics = explain(options.open_project(context, config), session, file, key, network)
+    if not as_json:
+        for path, values in groupby(found, lambda one: one.path if one.key else "copied files"):
+            terminal.show([[Styled(path, "bold")], *(line for one in values for line in _value_lines(one))])
+    rows = [vars(one) | vars(one.origin) for one in found]
+    fields = {"session": session, "values": [{k: v for k, v in row.items() if k != "origin"} for row in rows]}
+    options.finish(diagnostics, dict(fields) if as_json else None)
+
+
+def _value_lines(one: "Explained") -> list[Line]:
+    from mj.cli.plan_view import value_text
+
+    def source(origin: "Origin") -> str:
+        place = Place(Path(origin.file), origin.line) if origin.file else None
+        return f"{origin.layer}: {place}" if place else origin.layer
+
+    what = one.path if one.key is None else one.key if one.note == "removed" else f"{one.key} = {value_text(one.value)}"
+    remark = f"  # {source(one.origin)}{f', {one.note}' if one.note else ''}"
+    return [
+        [f"  {what}", Styled(remark, "dim")],
+        *([Styled(f"      overrides {source(origin)}", "dim")] for origin in one.overrides),
+    ]
+
+
+def schema() -> None:
+    """Print the JSON Schema of config.toml, for an editor."""
+    from mj.schema.json_schema import config_schema
+
+    terminal.show_json(config_schema())

@@ -1,0 +1,49 @@
+"""The part of the file system that a hermetic compile may read."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+# Stands for a folder outside the repository. Nothing can exist below it.
+NOWHERE = Path(os.devnull)
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+    # What git tracks or would add, relative to the root. None if there is no git to ask.
+    listed: frozenset[str] | None = None
+    # Folders that the config names and git ignores, whether they exist here or not.
+    ignored: frozenset[str] = frozenset()
+    # The work tree, if `root` is a copy of one of its commits.
+    original: Path | None = None
+
+    def locate(self, path: Path) -> Path:
+        """Where to read a folder that the config names."""
+        if self.original and not path.is_relative_to(self.root) and path.is_relative_to(self.original):
+            path = self.root / path.relative_to(self.original)
+        return path if self.holds(path) else NOWHERE / path.name
+
+    def contains(self, path: Path | str) -> bool:
+        return Path(os.path.realpath(path)).is_relative_to(self.root)
+
+    def holds(self, path: Path | str) -> bool:
+        """False for what lies outside, and for what git ignores: it is this machine's alone."""
+        real, prefix = os.path.realpath(path), os.path.join(self.root, "")
+        if not real.startswith(prefix):
+            return real == str(self.root)
+        if self.listed is None or (relative := real.removeprefix(prefix)) in self._known:
+            return True
+        # A submodule is listed as one entry.
+        in_submodule = any(str(parent) in self.listed for parent in Path(relative).parents)
+        return in_submodule or not (os.path.lexists(real) or relative in self.ignored)
+
+    @cached_property
+    def _known(self) -> set[str]:
+        known: set[str] = set()
+        for path in self.listed or ():
+            while path and path not in known:
+                known.add(path)
+                path = path.rpartition("/")[0]
+        return known

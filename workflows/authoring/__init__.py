@@ -1,0 +1,1 @@
+"""Jobs for writing and reviewing a config."""

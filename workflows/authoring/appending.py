@@ -1,0 +1,30 @@
+"""Adds to users' text files without touching what is there."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def ignore(folder: Path, paths: Iterable[str]) -> bool:
+    """Add these paths below `folder` to its .gitignore. False if all were there."""
+    file = folder / ".gitignore"
+    if file.is_symlink():
+        return False  # git does not read one, and it may lead anywhere.
+    present = os.fsdecode(file.read_bytes()).splitlines() if file.exists() else []
+    patterns = [re.sub(r"([][*?\\#!])", r"\\\1", path) for path in paths]
+    if missing := [line for line in patterns if line not in present and f"/{line}" not in present]:
+        append(file, "".join(f"{line}\n" for line in missing))
+    return bool(missing)
+
+
+def continuation(present: bytes, text: str) -> bytes:
+    """`text` as it must follow `present`: on a line of its own, with the same line endings."""
+    added = os.fsencode(text if not present or present.endswith(b"\n") else f"\n{text}")
+    return added.replace(b"\n", b"\r\n") if b"\r\n" in present else added
+
+
+def append(file: Path, text: str) -> None:
+    with open(file, "a+b") as opened:
+        opened.seek(0)
+        opened.write(continuation(opened.read(), text))

@@ -1,0 +1,182 @@
+"""`mj diff REV`: what the working tree changes in each profile's rendered files."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from mj.reconciler import keys
+from mj.reconciler.describe import key_report, line_diff
+from mj.reconciler.host.fingerprints import digest, of_open_file, with_mode
+from mj.renderers import compiler
+from mj.renderers.draft import Draft
+from mj.renderers.harnesses import harness_for
+from mj.renderers.repository import Repository
+from mj.schema import documents, locations
+from mj.schema.config import Config
+from mj.schema.desired import STAGED_HOME, Document, File, KeyRules, Verb
+from mj.schema.diagnostics import Diagnostic, Fault, Rule, has_errors
+from mj.schema.masking import Masker, secrets_in
+from mj.schema.reports import ChangeReport, KeyReport
+from mj.schema.secrets import FromEnv, FromSecret
+from mj.schema.values import Table
+from mj.workflows import hermetic
+from mj.workflows.authoring.snapshot import Snapshot
+from mj.workflows.hermetic import Checkout
+
+# Digests are only compared with each other here, and never shown or stored.
+_KEY = b""
+
+
+@dataclass(frozen=True)
+class ProfileDiff:
+    id: str
+    kind: str
+    action: Verb
+    # The profile's own keys and its sessions, which are in no rendered file.
+    keys: list[KeyReport]
+    changes: list[ChangeReport]
+
+
+@dataclass
+class Diff:
+    commit: str
+    profiles: list[ProfileDiff] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Side:
+    table: Table
+    draft: Draft | None
+
+
+def diff(given: Path | None, environ: Mapping[str, str], revision: str) -> Diff:
+    path = locations.find_config(given, environ)
+    checkout = Checkout.around(path, environ)
+    with tempfile.TemporaryDirectory(prefix="mj-diff-") as scratch:
+        snapshot = Snapshot(checkout.root, environ, revision, Path(os.path.realpath(scratch)))
+        result = Diff(snapshot.commit)
+        config = hermetic.load(path, checkout.root)
+        after, found = _compile(config, checkout.repository(config))
+        result.diagnostics = [one for one in found if one.rule is not Rule.NOT_CHECKED]
+        before = _compile_old(snapshot, path, result.notes)
+        drafts = [side.draft for side in (*before.values(), *after.values()) if side.draft]
+        masker = Masker(secret for draft in drafts for secret in _secrets(draft))
+        broken = {one.profile for one in result.diagnostics if one.is_error}
+        for name in dict.fromkeys([*after, *before]):
+            if name in broken:
+                result.notes.append(f"The profile {name} has errors, and is left out.")
+            elif change := _compare(name, before.get(name), after.get(name), masker):
+                result.profiles.append(change)
+        result.notes += [f"The profile {name} has errors, and is left out." for name in sorted(filter(None, broken - after.keys() - before.keys()))]
+    return result
+
+
+def _compile_old(snapshot: Snapshot, path: Path, notes: list[str]) -> dict[str, _Side]:
+    if not (old_path := snapshot.extract(path)).is_file():
+        notes.append(f"That commit has no {path.name}, so everything is new.")
+        return {}
+    try:
+        config = hermetic.load(old_path, snapshot.root)
+    except Fault:
+        notes.append(f"That commit's {path.name} does not load, so everything is shown as new.")
+        return {}
+    for folder in hermetic.named_folders(config):
+        snapshot.extract(folder)
+    sides, found = _compile(config, Repository(snapshot.root, original=snapshot.original))
+    if has_errors(found):
+        notes.append("That commit's config has errors, so what they hid is shown as new.")
+    return sides
+
+
+def _compile(config: Config, repository: Repository) -> tuple[dict[str, _Side], list[Diagnostic]]:
+    around, sides = hermetic.surroundings(config, repository), {}
+    found = [one for own in config.diagnostics.values() for one in own]
+    for name, profile in config.profiles.items():
+        draft = hermetic.compile_profile(name, around) if profile.enabled else None
+        own = compiler.check_table(name, around) + (draft.diagnostics if draft else [])
+        found += [replace(one, profile=name) for one in own]
+        sides[name] = _Side(_profile_table(config, name), draft)
+    return sides, list(dict.fromkeys(found))
+
+
+def _profile_table(config: Config, name: str) -> Table:
+    profile = config.profiles[name]
+    table = profile.model_dump(exclude_defaults=True, exclude={"settings", "environment"})
+    for variable, value in profile.environment.items():
+        # A reference is no secret, so it goes under a key that is not masked.
+        if isinstance(value, FromEnv | FromSecret):
+            form = "from_env" if isinstance(value, FromEnv) else "from_secret"
+            table.setdefault("references", []).append(f"{variable} <- {form} {value.name}")
+        else:
+            table.setdefault("environment", {})[variable] = value
+    for session in config.sessions.values():
+        if session.profile == name and session.group:
+            group = table.setdefault("sessions", {}).setdefault(session.group, {"target": session.target, "count": 0})
+            group["count"] += 1
+    if config.top.default_profile == name:
+        table["default_profile"] = True
+    return table
+
+
+def _secrets(draft: Draft) -> set[str]:
+    return draft.secrets.union(*(secrets_in(document.value) for document in draft.documents.values()))
+
+
+def _compare(name: str, old: _Side | None, new: _Side | None, masker: Masker) -> ProfileDiff | None:
+    side = new or old
+    assert side
+    rules = KeyRules(sets=(("references",),))
+    own = _key_changes(old.table if old else {}, new.table if new else {}, rules, masker)
+    changes = sorted(_file_changes(old and old.draft, new.draft, masker), key=lambda c: c.path) if new and new.draft else []
+    if not own and not changes:
+        return None
+    return ProfileDiff(name, side.table["kind"], _verb(old, new), own if new else [], changes)
+
+
+def _file_changes(old: Draft | None, new: Draft, masker: Masker) -> Iterator[ChangeReport]:
+    old_files, old_documents = (old.files, old.documents) if old else ({}, {})
+    for path in old_documents.keys() | new.documents.keys():
+        before, after = (side[path].value if path in side else {} for side in (old_documents, new.documents))
+        rules = (new.documents.get(path) or old_documents[path]).rules
+        if edits := _key_changes(before, after, replace(rules, policies={}), masker):
+            yield ChangeReport(path, _verb(before, after), keys=edits)
+    harness = harness_for(new.profile.kind)
+    for path in old_files.keys() | new.files.keys():
+        sides = old_files.get(path), new.files.get(path)
+        if (was := _fingerprint(sides[0])) != (now := _fingerprint(sides[1])):
+            generated = all(isinstance(file.content, bytes) for file in sides if file)
+            lines = line_diff(harness, path, masker, generated, lambda s=sides: list(map(_content, s))) if now else []
+            note = "execute bit" if was and now and was[32:] != now[32:] else None
+            note = "executable" if not was and now and now[32:] else note
+            yield ChangeReport(path, _verb(was, now), note=note, diff=lines)
+
+
+def _key_changes(before: Table, after: Table, rules: KeyRules, masker: Masker) -> list[KeyReport]:
+    """A plan for a session that holds exactly the old rendering."""
+    old, new = Document("json", before, rules), Document("json", after, rules)
+    applied = {name: own.digest for name, own in keys.owned_keys(old, _KEY).items()}
+    merged = keys.merge(new, keys.owned_keys(new, _KEY), before, [applied], _KEY)
+    return [key_report(edit, STAGED_HOME, masker) for edit in merged.changes]
+
+
+def _fingerprint(file: File | None) -> str | None:
+    if file is None:
+        return None
+    if isinstance(file.content, bytes):
+        return with_mode(digest(_KEY, file.content), file.mode)
+    with open(file.content, "rb") as opened:
+        return of_open_file(_KEY, opened.fileno())
+
+
+def _content(file: File | None) -> bytes | None:
+    if file is None or isinstance(file.content, bytes):
+        return file.content if file else None
+    return documents.read_bytes(Path(file.content))
+
+
+def _verb(before: object, after: object) -> Verb:
+    return "create" if not before else "delete" if not after else "update"

@@ -1,0 +1,60 @@
+"""A commit's files in a scratch folder: only the paths that are asked for, and their links' targets."""
+
+import os
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+
+from mj.providers import git
+from mj.renderers.sources import MAX_BYTES, MAX_FILES
+from mj.schema.diagnostics import Rule, fault
+
+
+class Snapshot:
+    def __init__(self, original: Path, environ: Mapping[str, str], revision: str, scratch: Path) -> None:
+        self.original, self._environ = original, environ
+        self.root = scratch / original.name
+        if not git.work_tree(original):
+            remedy = "Run `git init` there and commit the config, or name another with `-c`."
+            raise fault(Rule.GIT_FAILED, f"{original} is not in a git repository", remedy)
+        if not (commit := git.commit_of(original, environ, revision)):
+            remedy = "Check the name. In CI, fetch it first: a shallow clone lacks older commits."
+            raise fault(Rule.UNKNOWN_NAME, f"git knows no commit `{revision}`", remedy)
+        self.commit = commit
+        self._left = git.list_tree(original, environ, commit)
+
+    def extract(self, path: Path) -> Path:
+        """`path` may lie in the work tree or in the snapshot. Returns it in the snapshot."""
+        if not path.is_relative_to(self.root) and path.is_relative_to(self.original):
+            path = self.root / path.relative_to(self.original)
+        pending = [path]
+        while pending:
+            pending += self._write(pending.pop())
+        return path
+
+    def _write(self, path: Path) -> list[Path]:
+        """Returns where the links among the new files lead."""
+        if not path.is_relative_to(self.root):
+            return []
+        wanted = f"{path.relative_to(self.root)}/".removeprefix("./")
+        # What lies below the path, and any link on the way to it.
+        names = [n for n in self._left if f"{n}/".startswith(wanted) or wanted.startswith(f"{n}/")]
+        blobs = [self._left.pop(name) for name in names]
+        if len(blobs) > MAX_FILES or sum(blob.size for blob in blobs) > MAX_BYTES:
+            cause = f"{wanted} is past the limit of {MAX_FILES:,} files or 2 GiB in that commit"
+            raise fault(Rule.LIMIT, cause, "Compare with another commit.")
+        targets = []
+        contents = git.read_blobs(self.original, self._environ, blobs) if blobs else ()
+        for name, blob, content in zip(names, blobs, contents, strict=True):
+            file = self.root / name
+            # A crafted tree can name a path outside, or one that leads through a link.
+            if os.path.realpath(file) != str(file) or os.path.lexists(file):
+                continue
+            file.parent.mkdir(parents=True, exist_ok=True)
+            if stat.S_ISLNK(blob.mode):
+                file.symlink_to(target := os.fsdecode(content))
+                targets.append(Path(os.path.normpath(file.parent / target)))
+            else:
+                file.write_bytes(content)
+                file.chmod(blob.mode & 0o755)
+        return targets

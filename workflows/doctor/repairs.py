@@ -1,0 +1,36 @@
+"""`mj doctor --fix`: the repairs that cannot change what a config means."""
+
+import codecs
+import os
+from pathlib import Path
+
+from mj.reconciler.host import safe
+from mj.schema.diagnostics import Rule
+from mj.workflows.authoring.appending import ignore
+from mj.workflows.doctor.report import Report
+
+
+def repair(report: Report) -> list[str]:
+    """Returns a line for each repair that was made."""
+    made = []
+    for found in dict.fromkeys(f.diagnostic for f in report.findings):
+        if not found or not found.place:
+            continue
+        file, name = found.place.file, report.path(found.place.file)
+        if found.rule is Rule.LOOSE_MODE:
+            file.chmod(0o600)
+            made.append(f"set the mode of {name} to 600")
+        elif found.rule is Rule.BYTE_ORDER_MARK and _remove_mark(file):
+            made.append(f"removed the byte order mark from {name}")
+        elif found.rule in (Rule.NOT_IGNORED, Rule.TRACKED_PRIVATE_FILE) and ignore(report.root, [name]):
+            made.append(f"added {name} to .gitignore")
+    return made
+
+
+def _remove_mark(file: Path) -> bool:
+    if not (content := file.read_bytes()).startswith(codecs.BOM_UTF8):
+        return False
+    with safe.replacing(*os.path.split(os.path.realpath(file))) as descriptor:
+        safe.write_all(descriptor, content.removeprefix(codecs.BOM_UTF8))
+        os.fchmod(descriptor, file.stat().st_mode & 0o777)
+    return True

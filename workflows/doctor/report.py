@@ -1,0 +1,98 @@
+"""What doctor found, as named checks."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from mj.schema import documents
+from mj.schema.diagnostics import Diagnostic, Fault, Rule
+from mj.schema.reports import Check, Status
+
+_SILENCER = re.compile(r"(?:#|//|<!--)\s*mj:\s*ignore\[([^]]*)\]")
+_STATUSES: dict[str, Status] = {"error": "fixable", "warning": "warning", "note": "unsupported"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    title: str
+    # None for a check that passed, which `detail` then describes.
+    diagnostic: Diagnostic | None
+    detail: str = ""
+
+    @property
+    def severity(self) -> str:
+        return self.diagnostic.rule.severity if self.diagnostic else "pass"
+
+
+@dataclass
+class Report:
+    # The repository, or else the config's folder. Paths below it are reported relative to it.
+    root: Path
+    findings: list[Finding] = field(default_factory=list)
+    silenced: int = 0
+    _seen: set[object] = field(default_factory=set)
+    _lines: dict[Path, list[str]] = field(default_factory=dict)
+
+    def add(self, name: str, title: str, found: Iterable[Diagnostic], passed: str = "") -> None:
+        """A fault in a file that several profiles share is listed once."""
+        every = list(found)
+        for one in every:
+            is_note = one.rule is Rule.NOT_CHECKED
+            if (key := (replace(one, profile=None), is_note and name)) not in self._seen:
+                self._seen.add(key)
+                self.findings.append(Finding(name, title, one))
+        if passed and all(one.rule is Rule.NOT_CHECKED for one in every):
+            detail = f"{passed}, as far as it was checked" if every else passed
+            self.findings.append(Finding(name, title, None, detail))
+
+    def silence(self, codes: Collection[str]) -> None:
+        heard = [f for f in self.findings if not (f.diagnostic and self._is_silenced(f.diagnostic, codes))]
+        self.silenced, self.findings = len(self.findings) - len(heard), heard
+
+    def _is_silenced(self, found: Diagnostic, codes: Collection[str]) -> bool:
+        """By the config, by a comment on its line, or by one that is alone on the line above."""
+        here, above = self.line_at(found), self.line_at(found, -1)
+        comments = (_SILENCER.search(here or ""), _SILENCER.match((above or "").lstrip()))
+        named = [code for match in comments if match for code in re.findall(r"\w+", match[1])]
+        return found.rule.code in codes or found.rule.code in named
+
+    def line_at(self, found: Diagnostic, offset: int = 0) -> str | None:
+        """The source line as it is written, with any secret that it holds."""
+        if not found.place or not found.place.line or found.rule is Rule.NOT_CHECKED:
+            return None
+        if (file := found.place.file) not in self._lines:
+            self._lines[file] = []
+            with suppress(Fault):
+                text = (documents.read_bytes(file) or b"").decode("utf-8-sig", "replace")
+                self._lines[file] = text.split("\n")
+        number = found.place.line + offset
+        return self._lines[file][number - 1].rstrip() if 0 < number <= len(self._lines[file]) else None
+
+    def counts(self) -> Counter[str]:
+        return Counter(finding.severity for finding in self.findings)
+
+    def path(self, file: Path) -> str:
+        # A review tool knows a file by its real path, not by a link to it.
+        for path in (Path(os.path.realpath(file)), file):
+            if path.is_relative_to(self.root):
+                return str(path.relative_to(self.root))
+        return str(file)
+
+    def checks(self) -> list[Check]:
+        return [self._check(finding) for finding in self.findings]
+
+    def _check(self, finding: Finding) -> Check:
+        if (found := finding.diagnostic) is None:
+            return Check(finding.id, finding.title, "ready", True, finding.detail)
+        checked = found.rule is not Rule.NOT_CHECKED
+        detail = found.cause if checked else f"not checked: {found.cause}"
+        check = Check(finding.id, finding.title, _STATUSES[finding.severity], checked, detail)
+        check = replace(check, remediation=found.remedy or None, code=found.rule.code)
+        if place := found.place:
+            return replace(check, file=self.path(place.file), line=place.line, column=place.column)
+        return check
