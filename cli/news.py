@@ -5,7 +5,7 @@ from datetime import datetime
 
 from mj.cli import terminal
 from mj.cli.terminal import Styled, id_ranges
-from mj.reconciler.loop import News
+from mj.reconciler.news import News
 from mj.reconciler.plan import SessionPlan
 from mj.schema.diagnostics import Diagnostic
 from mj.schema.reports import diagnostic_fields

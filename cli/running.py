@@ -1,6 +1,7 @@
 """`mj run`, `mj exec` and `mj watch`."""
 
 import signal
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -108,9 +109,12 @@ def watch(
     offline: Offline = False,
 ) -> None:
     """Keep files and logins in step, until interrupted."""
+    from queue import SimpleQueue
+
     from mj.cli.news import Log
     from mj.reconciler.apply import Terms
     from mj.reconciler.loop import Loop
+    from mj.reconciler.news import News
     from mj.reconciler.survey import Survey
 
     with options.reporting():
@@ -119,16 +123,24 @@ def watch(
         project.prepare_data()
         survey, log = Survey(project, sessions or (), options.network(offline, False)), Log(as_json)
         survey.selection().check_names()
-    loop, signalled = Loop(survey, Terms("watch", unattended=True), log.news), []
+
+    # Only this thread prints, so a reader that is slow or gone never holds up a login.
+    inbox: SimpleQueue[News | int] = SimpleQueue()
+    loop = Loop(survey, Terms("watch", unattended=True), inbox.put, lambda: inbox.put(1))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, lambda received, _: signalled.append(received))
+            signal.signal(number, lambda *_: inbox.put(0))
     log.line("started", f"watching {project.config.path}")
     loop.start()
-    while not signalled and not loop.crashed.wait(0.2):
-        pass
-    loop.stop()
-    if loop.crashed.is_set():
-        raise typer.Exit(1)
-    loop.last_sync()
-    log.line("stopped", "stopped")
+    try:
+        # A number is the status to exit with.
+        while isinstance(status := inbox.get(), News):
+            log.news(status)
+    finally:
+        loop.stop()
+    with suppress(OSError):  # After SIGHUP there may be no terminal.
+        while not inbox.empty():
+            if isinstance(late := inbox.get(), News):
+                log.news(late)
+        log.line("stopped", "stopped")
+    raise typer.Exit(status)

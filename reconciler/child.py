@@ -4,44 +4,54 @@ import os
 import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from types import FrameType
 
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP)
 _FORWARDED = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+# Sent to the whole job when the child uses the terminal from the background.
+_FROM_BACKGROUND = (signal.SIGTTIN, signal.SIGTTOU)
 
 
-def run_child(
-    argv: Sequence[str], variables: Mapping[str, str], on_start: Callable[[], None]
-) -> int:
-    """Returns the status as a shell reports it. The signals stay caught, for mj to finish up."""
-    child: subprocess.Popen[bytes] | None = None
-    early: list[int] = []
+class Child:
+    def __init__(self, argv: Sequence[str], variables: Mapping[str, str]) -> None:
+        """Starts it. The forwarded signals stay caught after its end, for mj to finish up."""
+        self._process: subprocess.Popen[bytes] | None = None
+        self._early: list[int] = []
+        self._continued = False
+        for number in (*_FORWARDED, *_FROM_BACKGROUND, signal.SIGCONT):
+            # An ignored signal, as under nohup, must stay ignored in the child.
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, self._on_signal)
+        # mj's own descriptors close on exec. The caller's, and the session's lease, are passed on.
+        self._process = subprocess.Popen(argv, env=variables, close_fds=False)
+        for pending in self._early:
+            os.kill(self._process.pid, pending)
 
-    def forward(number: int, _: FrameType | None) -> None:
-        if child is None:
-            early.append(number)
-        elif child.returncode is None and not (number in _FROM_KEYBOARD and _in_foreground()):
+    def wait(self, at_rest: Callable[[], AbstractContextManager[None]]) -> int:
+        """Returns the status as a shell reports it. mj is suspended only inside `at_rest`."""
+        assert self._process
+        while os.WIFSTOPPED(status := os.waitpid(self._process.pid, os.WUNTRACED)[1]):
+            self._continued = False
+            if _terminal_group() is not None:
+                # The shell sees only this process, so it has to stop too.
+                with at_rest():
+                    if not self._continued:
+                        os.kill(os.getpid(), signal.SIGSTOP)
+                os.kill(self._process.pid, signal.SIGCONT)
+        code = self._process.returncode = os.waitstatus_to_exitcode(status)
+        for number in _FROM_BACKGROUND:
+            signal.signal(number, signal.SIG_DFL)
+        return code if code >= 0 else 128 - code
+
+    def _on_signal(self, number: int, _: FrameType | None) -> None:
+        if number not in _FORWARDED:
+            self._continued |= number == signal.SIGCONT
+        elif self._process is None:
+            self._early.append(number)
+        elif self._process.returncode is None and not _child_has_it(number):
             with suppress(ProcessLookupError):
-                os.kill(child.pid, number)
-
-    for number in _FORWARDED:
-        # An ignored signal, as under nohup, must stay ignored in the child.
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, forward)
-    # mj's own descriptors close on exec. The caller's, and the session's lease, are passed on.
-    child = subprocess.Popen(argv, env=variables, close_fds=False)
-    for pending in early:
-        os.kill(child.pid, pending)
-    on_start()
-
-    while os.WIFSTOPPED(status := os.waitpid(child.pid, os.WUNTRACED)[1]):
-        if _terminal_group() is not None:
-            # The shell sees only this process, so it has to stop too.
-            os.kill(os.getpid(), signal.SIGSTOP)
-            os.kill(child.pid, signal.SIGCONT)
-    code = child.returncode = os.waitstatus_to_exitcode(status)
-    return code if code >= 0 else 128 - code
+                os.kill(self._process.pid, number)
 
 
 def _terminal_group() -> int | None:
@@ -50,6 +60,6 @@ def _terminal_group() -> int | None:
     return None
 
 
-def _in_foreground() -> bool:
-    """If so, the terminal has sent the child the same signal already."""
-    return _terminal_group() == os.getpgrp()
+def _child_has_it(number: int) -> bool:
+    """A terminal signals every process of its foreground job."""
+    return number in _FROM_KEYBOARD and _terminal_group() == os.getpgrp()

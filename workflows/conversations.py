@@ -42,6 +42,7 @@ def transfer(project: Project, name: str, *, inward: bool) -> Transfer:
                 result.diagnostics += [_diverged(Path(result.target, entry, p)) for p in diverged]
             elif lines := conversations.read_index(*source):
                 conversations.merge_index(lines, *target, (result.source, result.target))
+        conversations.request_rescan(result.target)
     return result
 
 

@@ -1,5 +1,6 @@
 """`mj run` and `mj exec`: reconcile one session, then keep it in step while a child runs."""
 
+import fcntl
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,19 +8,20 @@ from pathlib import Path
 
 from mj.reconciler import launch
 from mj.reconciler.apply import Terms, apply
-from mj.reconciler.child import run_child
+from mj.reconciler.child import Child
 from mj.reconciler.gather import Network
 from mj.reconciler.host import locks
 from mj.reconciler.logins.sync import Logins
-from mj.reconciler.loop import Loop, News
+from mj.reconciler.loop import Loop
+from mj.reconciler.news import News
 from mj.reconciler.plan import Plan, SessionPlan
 from mj.reconciler.project import Project
 from mj.reconciler.survey import Survey
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
 from mj.workflows.sessions import find_session
 
-# A command that ends sooner than this never pays for starting the loop.
-_LOOP_DELAY_SECONDS = 0.1
+# Shell scripts take the descriptors below this for their own redirections.
+_LEASE_DESCRIPTOR = 10
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def run(project: Project, request: Request, dialogue: Dialogue) -> int:
     project.check_owner()
     survey, entry = find_session(project, request.session, request.network)
     # Before the apply, so that the session cannot be retired in between. The child inherits it.
-    os.set_inheritable(locks.take_lease(project.work(entry.home)), True)
+    fcntl.fcntl(locks.take_lease(project.work(entry.home)), fcntl.F_DUPFD, _LEASE_DESCRIPTOR)
     terms = Terms("run", unattended=True, hold_risks=True, on_wait=dialogue.on_wait)
     plan = _reconcile(survey, terms, dialogue) if request.apply else _as_it_is(entry, survey)
     entry = next(
@@ -100,10 +102,13 @@ def run(project: Project, request: Request, dialogue: Dialogue) -> int:
     news: list[News] = []
     loop = Loop(survey, replace(terms, on_wait=None) if request.apply else None, news.append)
     try:
-        status = run_child(argv, variables, lambda: loop.start(plan, _LOOP_DELAY_SECONDS))
+        child = Child(argv, variables)
     except OSError as error:
         cause = f"`{argv[0]}` cannot be started: {error.strerror}"
         raise fault(Rule.CANNOT_LAUNCH, cause, "Check the command and PATH.") from None
+    try:
+        loop.start(plan)
+        status = child.wait(loop.paused)
     finally:
         loop.stop()
     loop.last_pass()

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import errno
+import fnmatch
 import json
 import os
 import shutil
+import sqlite3
 import stat
 from collections.abc import Iterator
+from contextlib import closing
 from typing import BinaryIO
 
 from . import safe
@@ -54,6 +58,22 @@ def read_index(root: str, path: str) -> bytes | None:
     with safe.if_there(), _open(root, path) as file:
         return file.read()
     return None
+
+
+def request_rescan(root: str) -> None:
+    """Codex lists conversations from a database, which it fills from the files only once."""
+    for name in fnmatch.filter(os.listdir(root), "state_*.sqlite"):
+        path = f"{root}/{name}"
+        if any(os.path.islink(path + suffix) for suffix in ("", "-wal", "-shm", "-journal")):
+            continue
+        try:
+            with closing(sqlite3.connect(path, timeout=10)) as database, database:
+                if database.execute("pragma table_info(backfill_state)").fetchall():
+                    database.execute(
+                        "update backfill_state set status = 'pending', last_watermark = null"
+                    )
+        except sqlite3.Error as error:
+            raise OSError(errno.EIO, str(error), path) from None
 
 
 def _files(root: str, folder: str) -> Iterator[str]:
