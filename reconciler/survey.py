@@ -194,7 +194,9 @@ class Survey:
                     entry.compiled.desired.logins or (), account, entry.compiled.desired.variables
                 )
             else:
-                claim = Claim(None, account)
+                declared = profile.environment if profile else {}
+                literals = {name: text for name, text in declared.items() if isinstance(text, str)}
+                claim = Claim(None, account, literals)
             claims[self.project.home(entry.home)] = claim
         return claims
 

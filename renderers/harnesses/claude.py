@@ -58,6 +58,7 @@ class ClaudeLogin(LoginFormat):
     """Only the account's part of the file moves, and copies get no refresh token."""
 
     account_file = STATE
+    account_key = "oauthAccount"
     copies_rotate = False
 
     def parse(self, record: Table, slot: Slot, account_record: Table) -> Login | None:
