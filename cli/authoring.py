@@ -27,8 +27,12 @@ class DiffFormat(StrEnum):
 def setup(
     context: typer.Context,
     config: ConfigOption = None,
-    url: Annotated[str | None, typer.Option("--from", metavar="GIT_URL", help="Clone a config instead.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Import conversations without asking.")] = False,
+    url: Annotated[
+        str | None, typer.Option("--from", metavar="GIT_URL", help="Clone a config instead.")
+    ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Import conversations without asking.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Write a config for the agents on this machine, or add them to one."""
@@ -43,7 +47,10 @@ def setup(
         if url:
             setup.clone(url, path, environ)
         added = [] if url else setup.setup(path, environ)
-        lines: list[Line] = [[Styled("+ ", "green"), Styled(f.id, "bold"), f": {f.harness.title}, {f.why}"] for f in added]
+        lines: list[Line] = [
+            [Styled("+ ", "green"), Styled(f.id, "bold"), f": {f.harness.title}, {f.why}"]
+            for f in added
+        ]
         if url:
             lines += [[f"Cloned into {path.parent}. Next: `{mj} doctor`, then `{mj} apply`."]]
         elif added:
@@ -54,11 +61,13 @@ def setup(
 
         diagnostics: list[Diagnostic] = []
         if used := [found.id for found in added if found.has_conversations]:
-            question = f"Copy the conversations of {', '.join(used)} in, so that you can continue them?"
+            question = (
+                f"Copy the conversations of {', '.join(used)} in, so that you can continue them?"
+            )
             if yes or (sys.stdin.isatty() and terminal.ask(question)):
                 diagnostics = _import(path, used, as_json)
             else:
-                hint = f"To continue earlier conversations: `{mj} apply`, then `{mj} import {used[0]}`."
+                hint = f"For earlier conversations: `{mj} apply`, then `{mj} import {used[0]}`."
                 terminal.say(hint, err=as_json)
     fields: dict[str, object] = {"config": str(path), "added": [found.id for found in added]}
     options.finish(diagnostics, fields if as_json else None)
@@ -83,7 +92,9 @@ def diff(
     context: typer.Context,
     revision: Annotated[str, typer.Argument(metavar="REV", help="The commit to compare with.")],
     config: ConfigOption = None,
-    form: Annotated[DiffFormat, typer.Option("--format", help="Markdown suits a PR comment.")] = DiffFormat.TEXT,
+    form: Annotated[
+        DiffFormat, typer.Option("--format", help="Markdown suits a PR comment.")
+    ] = DiffFormat.TEXT,
     as_json: Json = False,
 ) -> None:
     """Show what the working tree changes in each profile's files, against a commit."""
@@ -95,16 +106,26 @@ def diff(
     with options.reporting(as_json, "profiles"):
         found = diff(options.config_path(context, config), outside(os.environ)[0], revision)
     if not as_json:
-        terminal.show((diff_view.markdown if form is DiffFormat.MARKDOWN else diff_view.text)(found))
-    fields: dict[str, object] = {"commit": found.commit, "profiles": found.profiles, "notes": found.notes}
+        terminal.show(
+            (diff_view.markdown if form is DiffFormat.MARKDOWN else diff_view.text)(found)
+        )
+    fields: dict[str, object] = {
+        "commit": found.commit,
+        "profiles": found.profiles,
+        "notes": found.notes,
+    }
     options.finish(found.diagnostics, fields if as_json else None)
 
 
 def explain(
     context: typer.Context,
     session: OneSession,
-    file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="A staged path, or `environment`.")] = None,
-    key: Annotated[str | None, typer.Argument(metavar="[KEY]", help="Such as mcp_servers.db.")] = None,
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="A staged path, or `environment`.")
+    ] = None,
+    key: Annotated[
+        str | None, typer.Argument(metavar="[KEY]", help="Such as mcp_servers.db.")
+    ] = None,
     config: ConfigOption = None,
     as_json: Json = False,
     offline: Offline = False,
@@ -115,12 +136,19 @@ def explain(
 
     network = options.network(offline, refresh)
     with options.reporting(as_json, "values"):
-        found, diagnostics = explain(options.open_project(context, config), session, file, key, network)
+        found, diagnostics = explain(
+            options.open_project(context, config), session, file, key, network
+        )
     if not as_json:
         for path, values in groupby(found, lambda one: one.path if one.key else "copied files"):
-            terminal.show([[Styled(path, "bold")], *(line for one in values for line in _value_lines(one))])
+            terminal.show(
+                [[Styled(path, "bold")], *(line for one in values for line in _value_lines(one))]
+            )
     rows = [vars(one) | vars(one.origin) for one in found]
-    fields = {"session": session, "values": [{k: v for k, v in row.items() if k != "origin"} for row in rows]}
+    fields = {
+        "session": session,
+        "values": [{k: v for k, v in row.items() if k != "origin"} for row in rows],
+    }
     options.finish(diagnostics, dict(fields) if as_json else None)
 
 
@@ -131,7 +159,13 @@ def _value_lines(one: "Explained") -> list[Line]:
         place = Place(Path(origin.file), origin.line) if origin.file else None
         return f"{origin.layer}: {place}" if place else origin.layer
 
-    what = one.path if one.key is None else one.key if one.note == "removed" else f"{one.key} = {value_text(one.value)}"
+    what = (
+        one.path
+        if one.key is None
+        else one.key
+        if one.note == "removed"
+        else f"{one.key} = {value_text(one.value)}"
+    )
     remark = f"  # {source(one.origin)}{f', {one.note}' if one.note else ''}"
     return [
         [f"  {what}", Styled(remark, "dim")],

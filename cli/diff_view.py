@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from mj.cli.plan_view import SIGNS, change_lines, key_line
 from mj.cli.terminal import Line, Styled, plain
+from mj.schema.desired import Verb
 from mj.workflows.authoring.diff import Diff, ProfileDiff
 
-_DONE = {"create": "added", "update": "changed", "delete": "removed"}
+_DONE: dict[Verb, str] = {"create": "added", "update": "changed", "delete": "removed"}
 # GitHub takes 65,536 characters in a comment.
 _MAX_COMMENT = 60_000
 
@@ -43,10 +44,17 @@ def _sign_first(line: str) -> str:
 def _blocks(found: Diff) -> Iterator[Line]:
     groups: dict[str, list[ProfileDiff]] = {}
     for profile in found.profiles:
-        groups.setdefault(repr((profile.kind, profile.action, profile.keys, profile.changes)), []).append(profile)
+        groups.setdefault(
+            repr((profile.kind, profile.action, profile.keys, profile.changes)), []
+        ).append(profile)
     for first, *others in groups.values():
         names = ", ".join(profile.id for profile in (first, *others))
-        yield [SIGNS[first.action], " ", Styled(names, "bold"), f" ({first.kind}) {_DONE[first.action]}"]
+        yield [
+            SIGNS[first.action],
+            " ",
+            Styled(names, "bold"),
+            f" ({first.kind}) {_DONE[first.action]}",
+        ]
         if first.keys:
             yield ["    ", SIGNS[first.action], " the profile"]
             yield from map(key_line, first.keys)

@@ -22,11 +22,19 @@ class Format(StrEnum):
 def doctor(
     context: typer.Context,
     config: ConfigOption = None,
-    ci: Annotated[bool, typer.Option("--ci", help="Judge the repository alone, not this machine.")] = False,
+    ci: Annotated[
+        bool, typer.Option("--ci", help="Judge the repository alone, not this machine.")
+    ] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
-    fix: Annotated[bool, typer.Option("--fix", help="Repair file modes, .gitignore and BOMs.")] = False,
-    form: Annotated[Format, typer.Option("--format", help="How to print the findings.")] = Format.TEXT,
-    explain: Annotated[str | None, typer.Option(metavar="CODE", help="Explain a code, or `all`.")] = None,
+    fix: Annotated[
+        bool, typer.Option("--fix", help="Repair file modes, .gitignore and BOMs.")
+    ] = False,
+    form: Annotated[
+        Format, typer.Option("--format", help="How to print the findings.")
+    ] = Format.TEXT,
+    explain: Annotated[
+        str | None, typer.Option(metavar="CODE", help="Explain a code, or `all`.")
+    ] = None,
     as_json: Json = False,
     offline: Offline = False,
     refresh: Refresh = False,
@@ -62,8 +70,9 @@ def _explanation(code: str) -> str:
     from textwrap import fill
 
     sections = {
-        rule.code: f"## {rule.code}: {rule.title}\n\n{fill(f'{rule.severity.title()}. {rule.explanation}', 100)}\n"
+        rule.code: f"## {rule.code}: {rule.title}\n\n{text}\n"
         for rule in Rule
+        for text in [fill(f"{rule.severity.title()}. {rule.explanation}", 100)]
     }
     if code == "all":
         heading = "# Diagnostics\n\nThis page is the output of `mj doctor --explain all`.\n"

@@ -31,7 +31,8 @@ def text(report: Report) -> Iterator[Line]:
     for finding, found in _faults(report):
         colour = _COLOURS[finding.severity]
         label = Styled(f"{finding.severity}[{found.rule.code}]", colour)
-        yield from ([], [label, f" {finding.title}: ", Styled(found.cause, "bold")])
+        yield []
+        yield [label, f" {finding.title}: ", Styled(found.cause, "bold")]
         if place := found.place:
             file = Path(report.root, report.path(place.file))
             near = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
@@ -60,7 +61,11 @@ def github(report: Report) -> Iterator[Line]:
     for finding, found in _faults(report):
         fields: dict[str, object] = {"title": f"{found.rule.code} {found.rule.title}"}
         if place := found.place:
-            fields = {"file": report.path(place.file), "line": place.line, "col": place.column} | fields
+            fields = {
+                "file": report.path(place.file),
+                "line": place.line,
+                "col": place.column,
+            } | fields
         properties = ",".join(f"{key}={escaped(v, ':,')}" for key, v in fields.items() if v)
         message = escaped(f"{printable(found.cause)}\n{printable(found.remedy)}")
         yield [f"::{finding.severity} {properties}::{message}"]
@@ -116,7 +121,11 @@ def _sarif_text(text: str) -> str:
 
 def _sarif_location(report: Report, place: Place) -> Table:
     path = report.path(place.file)
-    location: Table = {"artifactLocation": {"uri": Path(path).as_uri() if os.path.isabs(path) else quote(os.fsencode(path))}}
+    location: Table = {
+        "artifactLocation": {
+            "uri": Path(path).as_uri() if os.path.isabs(path) else quote(os.fsencode(path))
+        }
+    }
     if place.line:
         location["region"] = {"startLine": place.line, "startColumn": place.column or 1}
     return {"physicalLocation": location}

@@ -1,16 +1,13 @@
 """`mj status` and `mj history`."""
 
-import os
-from collections import Counter
 from collections.abc import Iterator
-from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from mj.cli import options, terminal
 from mj.cli.options import ConfigOption, Json, Offline, Refresh, Sessions
-from mj.cli.terminal import Line, Styled, id_ranges, plural
+from mj.cli.terminal import Line, Styled, id_ranges
 
 if TYPE_CHECKING:
     from mj.reconciler.state import Event

@@ -12,8 +12,8 @@ from mj.cli import terminal
 from mj.schema.diagnostics import Diagnostic, Fault, Rule
 
 if TYPE_CHECKING:
-    from mj.reconciler.gather import Network
     from mj.reconciler.project import Project
+    from mj.schema.facts import Network
 
 
 def open_project(context: typer.Context, config: Path | None) -> "Project":
@@ -28,7 +28,7 @@ def config_path(context: typer.Context, config: Path | None) -> Path | None:
 
 
 def network(offline: bool, refresh: bool) -> "Network":
-    from mj.reconciler.gather import Network
+    from mj.schema.facts import Network
 
     if offline and refresh:
         raise typer.BadParameter("--offline and --refresh exclude each other")

@@ -94,7 +94,11 @@ def clone(url: str, folder: Path, environ: Mapping[str, str]) -> None:
 
 
 def _output(
-    root: Path, environ: Mapping[str, str], *arguments: str, stdin: bytes = b"", success: tuple[int, ...] = (0,)
+    root: Path,
+    environ: Mapping[str, str],
+    *arguments: str,
+    stdin: bytes = b"",
+    success: tuple[int, ...] = (0,),
 ) -> bytes:
     done = _git(root, environ, *arguments, stdin=stdin)
     if done is None:

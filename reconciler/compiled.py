@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from mj.reconciler.gather import Network, gather
+from mj.reconciler.gather import gather
 from mj.reconciler.host import fingerprints
 from mj.reconciler.host.scan import folders_above
 from mj.reconciler.logins.store import check_account
@@ -17,8 +17,7 @@ from mj.renderers.harnesses.base import Harness
 from mj.schema.desired import Desired, Policy
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, has_errors
 from mj.schema.documents import unreadable
-from mj.schema.facts import Facts
-
+from mj.schema.facts import Facts, Network
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,9 @@ def compile_profiles(
             outcome.diagnostics += failure.diagnostics
         outcome.diagnostics += draft.diagnostics
     for name, outcome in outcomes.items():
-        outcome.diagnostics = [replace(found, profile=name) for found in dict.fromkeys(outcome.diagnostics)]
+        outcome.diagnostics = [
+            replace(found, profile=name) for found in dict.fromkeys(outcome.diagnostics)
+        ]
     return outcomes
 
 

@@ -3,16 +3,18 @@
 import json
 import os
 import re
+from collections.abc import Callable
 from difflib import unified_diff
+from functools import partial
 from pathlib import Path
 
-from mj.reconciler.compiled import Compiled
 from mj.reconciler.host import safe
 from mj.reconciler.keys import KeyChange
 from mj.reconciler.plan import Change, Plan, SessionPlan
 from mj.reconciler.project import Project
+from mj.renderers.harnesses.base import Harness
 from mj.schema import documents
-from mj.schema.desired import Policy, Verb
+from mj.schema.desired import File, Policy, Verb
 from mj.schema.diagnostics import Fault
 from mj.schema.masking import Masker, is_credential_name
 from mj.schema.reports import ChangeReport, KeyReport, SessionReport
@@ -56,10 +58,11 @@ def _change(
     entry: SessionPlan, change: Change, home: str, masker: Masker, diffs: bool
 ) -> ChangeReport:
     assert entry.compiled
-    keys = [_key(edit, home, masker) for edit in change.keys]
+    keys = [key_report(edit, home, masker) for edit in change.keys]
     lines: list[str] = []
     if diffs and change.action == "update" and change.path in entry.compiled.desired.files:
-        lines = _diff(entry.compiled, change.path, home, masker)
+        file, harness = entry.compiled.desired.files[change.path], entry.compiled.harness
+        lines = line_diff(harness, change.path, partial(safe.read, home, change.path), file, masker)
     note = None
     if change.before and change.after and change.before[:32] == change.after[:32]:
         note = "execute bit"
@@ -68,7 +71,7 @@ def _change(
     )
 
 
-def _key(edit: KeyChange, home: str, masker: Masker) -> KeyReport:
+def key_report(edit: KeyChange, home: str, masker: Masker) -> KeyReport:
     def shown(value: object) -> object:
         masked = None if value is ABSENT else masker.value(edit.key, value)
         return map_strings(masked, lambda text: text.replace(home, "<home>"), keys=True)
@@ -82,21 +85,20 @@ def _key(edit: KeyChange, home: str, masker: Masker) -> KeyReport:
     )
 
 
-def _diff(compiled: Compiled, path: str, home: str, masker: Masker) -> list[str]:
+def line_diff(
+    harness: Harness, path: str, read_old: Callable[[], bytes | None], file: File, masker: Masker
+) -> list[str]:
+    """Empty for a file whose lines cannot be shown, or not safely."""
     stem, extension = os.path.splitext(os.path.basename(path))
-    content = compiled.desired.files[path].content
-    entry = compiled.harness.entries.get(path.partition("/")[0])
+    entry = harness.entries.get(path.partition("/")[0])
     # A file that settings merely point at may be a key and nothing else.
     public = entry is Policy.ENFORCE and not is_credential_name(stem)
-    if not (public or extension == ".md" or isinstance(content, bytes)):
+    if not (public or extension == ".md" or isinstance(file.content, bytes)):
         return []
     if extension not in _STRUCTURED and not _PROSE_OR_CODE.fullmatch(extension):
         return []
     try:
-        wanted = content if isinstance(content, bytes) else documents.read_bytes(Path(content))
-        old, new = (
-            _lines(raw or b"", extension, masker) for raw in (safe.read(home, path), wanted)
-        )
+        old, new = (_lines(raw or b"", extension, masker) for raw in (read_old(), file.read()))
     except (OSError, ValueError, Fault):
         return []
     lines = list(unified_diff(old, new, lineterm="", n=2))[2:]
@@ -109,7 +111,7 @@ def _diff(compiled: Compiled, path: str, home: str, masker: Masker) -> list[str]
 def _lines(raw: bytes, extension: str, masker: Masker) -> list[str]:
     if len(raw) > _MAX_DIFF_BYTES:
         raise ValueError("too large to compare")
-    if syntax := _STRUCTURED.get(extension):
+    if raw and (syntax := _STRUCTURED.get(extension)):
         raw = json.dumps(
             masker.value((), documents.parse(raw, syntax, Path()).value), indent=2
         ).encode()

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from enum import Enum, auto
 from typing import Any
 from urllib.parse import urlsplit
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 from functools import partial
 
 from mj.reconciler.apply import Terms, apply
-from mj.reconciler.gather import Network
 from mj.reconciler.lane import Lane
 from mj.reconciler.logins.sync import Claim, Logins
 from mj.reconciler.news import News, Teller
@@ -21,6 +20,7 @@ from mj.reconciler.survey import Survey
 from mj.reconciler.watcher import Watcher
 from mj.schema.config import Session
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, has_errors
+from mj.schema.facts import Network
 from mj.schema.locations import LOCAL_FILE, SECRETS_FILE
 
 FULL_PASS_SECONDS = 60

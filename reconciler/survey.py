@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mj.reconciler.compiled import Compiled, Outcome, compile_profiles
-from mj.reconciler.gather import Network
 from mj.reconciler.host import locks, scan
 from mj.reconciler.logins.report import LoginReport
 from mj.reconciler.logins.sync import Claim, Logins
@@ -17,6 +16,7 @@ from mj.reconciler.selection import Selection
 from mj.reconciler.state import Recorded
 from mj.schema.config import Config, Session
 from mj.schema.diagnostics import Diagnostic, Place, Rule, has_errors
+from mj.schema.facts import Network
 
 
 @dataclass

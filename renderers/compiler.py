@@ -98,7 +98,9 @@ def _check_roots(draft: Draft, harness: Harness) -> None:
         if root is None or not getattr(draft.profile, key):
             continue
         if root.is_relative_to(NOWHERE):
-            draft.diagnostics.append(not_checked(f"`{key}`, which the repository does not hold", place()))
+            draft.diagnostics.append(
+                not_checked(f"`{key}`, which the repository does not hold", place())
+            )
         elif os.path.isdir(root) or (key == "home" and harness.home_is_optional):
             draft.walker.check_overlap(root, place)
             continue
@@ -107,7 +109,9 @@ def _check_roots(draft: Draft, harness: Harness) -> None:
             remedy = "Create it, or correct the path. It starts at the config's folder."
             draft.report(Rule.FILE_MISSING, cause, remedy, place())
         elif draft.around.repository and draft.profile.optional:
-            draft.diagnostics.append(not_checked("`home`, which the repository does not hold", place()))
+            draft.diagnostics.append(
+                not_checked("`home`, which the repository does not hold", place())
+            )
         else:
             cause = f"the home {root} is not a folder on this machine"
             remedy = "Correct `home`, create it, or set `optional = true` to skip the profile."

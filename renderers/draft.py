@@ -84,7 +84,9 @@ class Draft:
     def report(self, rule: Rule, cause: str, remedy: str, place: Place | None) -> None:
         self.diagnostics.append(Diagnostic(rule, cause, remedy, place))
 
-    def report_missing(self, rule: Rule, cause: str, remedy: str, place: Place | None, what: str) -> None:
+    def report_missing(
+        self, rule: Rule, cause: str, remedy: str, place: Place | None, what: str
+    ) -> None:
         """For a fault that a layer which could not be read might put right. `what` is in doubt."""
         if self.partial:
             self.diagnostics.append(not_checked(f"{what}, which another layer may supply", place))

@@ -31,7 +31,11 @@ def stage_mentions(draft: Draft, instruction_files: list[str]) -> None:
 
 def _is_file(draft: Draft, path: Path) -> bool:
     repository = draft.around.repository
-    return "\0" not in str(path) and (not repository or repository.holds(path)) and os.path.isfile(path)
+    return (
+        "\0" not in str(path)
+        and (not repository or repository.holds(path))
+        and os.path.isfile(path)
+    )
 
 
 def _stage_from(draft: Draft, name: str) -> list[str]:

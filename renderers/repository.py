@@ -21,7 +21,11 @@ class Repository:
 
     def locate(self, path: Path) -> Path:
         """Where to read a folder that the config names."""
-        if self.original and not path.is_relative_to(self.root) and path.is_relative_to(self.original):
+        if (
+            self.original
+            and not path.is_relative_to(self.root)
+            and path.is_relative_to(self.original)
+        ):
             path = self.root / path.relative_to(self.original)
         return path if self.holds(path) else NOWHERE / path.name
 

@@ -32,7 +32,9 @@ class Skill:
     @property
     def name(self) -> str:
         name = (self.fields or {}).get("name")
-        return name.strip() if isinstance(name, str) and name.strip() else "/".join(self.folders[-1:])
+        return (
+            name.strip() if isinstance(name, str) and name.strip() else "/".join(self.folders[-1:])
+        )
 
     def place(self, field: str | None = None) -> Place:
         found = field and re.search(rf"^{field}\s*:", self.front_matter or "", re.MULTILINE)
@@ -48,10 +50,19 @@ def skills_of(draft: Draft, trees: Iterable[str] = ("skills",)) -> Iterator[Skil
             found = _FRONT_MATTER.match(raw[:_MAX_FRONT_MATTER].decode("utf-8-sig", "replace"))
             fields, line = _load(found[1]) if found else (None, 1)
             has_bom = raw.startswith(codecs.BOM_UTF8)
-            yield Skill(tuple(folders), Path(file.content), has_bom, found[1] if found else None, fields, line)
+            yield Skill(
+                tuple(folders),
+                Path(file.content),
+                has_bom,
+                found[1] if found else None,
+                fields,
+                line,
+            )
 
 
-def report_dropped(draft: Draft, harness: str, skill: Skill, why: str, remedy: str, field: str | None = None) -> None:
+def report_dropped(
+    draft: Draft, harness: str, skill: Skill, why: str, remedy: str, field: str | None = None
+) -> None:
     cause = f"{harness} would not load the skill `{'/'.join(skill.folders)}`: {why}"
     draft.report(Rule.SKILL_DROPPED, cause, remedy, skill.place(field))
 

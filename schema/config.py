@@ -108,7 +108,9 @@ class Config:
         remedy = 'Use target = "localhost".'
         if target and not target.enabled:
             cause, remedy = f"the target `{session.target}` is disabled", "Enable it."
-        key = ("sessions", session.group, "target") if session.group else ("targets", session.target)
+        key = (
+            ("sessions", session.group, "target") if session.group else ("targets", session.target)
+        )
         return [Diagnostic(Rule.UNSUPPORTED_TARGET, cause, remedy, self.place(*key))]
 
     def expand(self, written: str) -> Path:

@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from mj.schema.documents import Source, Syntax
+from mj.schema.documents import Source, Syntax, read_bytes
 from mj.schema.logins import Lock, Slot
 from mj.schema.values import Key, Table
 
@@ -27,6 +27,9 @@ class File(NamedTuple):
     content: bytes | str
     mode: int = 0o644
     policy: Policy = Policy.ENFORCE
+
+    def read(self) -> bytes | None:
+        return self.content if isinstance(self.content, bytes) else read_bytes(Path(self.content))
 
 
 @dataclass(frozen=True)

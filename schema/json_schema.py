@@ -60,7 +60,7 @@ def config_schema() -> Table:
 
     top = shapes.pop("TopLevel")
     for section, table in {
-        "profiles": _by_kind(dict.fromkeys(FOREIGN_KINDS, {}), _named("Profile")),
+        "profiles": _by_kind({kind: {} for kind in FOREIGN_KINDS}, _named("Profile")),
         "sessions": _named("SessionGroup"),
         "targets": _named("Target"),
         "machines": _by_kind(
@@ -68,9 +68,16 @@ def config_schema() -> Table:
         ),
     }.items():
         top["properties"][section] |= {"propertyNames": _ID, "additionalProperties": table}
-    top["properties"] |= {key: {"description": "Mjolnir's; passed over."} for key in sorted(PASSED_OVER)}
+    top["properties"] |= {
+        key: {"description": "Mjolnir's; passed over."} for key in sorted(PASSED_OVER)
+    }
     heading = {"title": "mj config", "description": "config.toml, as mj reads it."}
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **top, **heading, "$defs": shapes}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **top,
+        **heading,
+        "$defs": shapes,
+    }
 
 
 def _named(shape: str) -> Table:
@@ -79,7 +86,11 @@ def _named(shape: str) -> Table:
 
 def _by_kind(shapes: dict[str, Table], otherwise: Table) -> Table:
     for kind, shape in shapes.items():
-        condition = {"type": "object", "properties": {"kind": {"const": kind}}, "required": ["kind"]}
+        condition = {
+            "type": "object",
+            "properties": {"kind": {"const": kind}},
+            "required": ["kind"],
+        }
         otherwise = {"if": condition, "then": shape, "else": otherwise}
     return otherwise
 

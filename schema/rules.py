@@ -40,8 +40,7 @@ class Rule(Enum):
     )
     MISSING_KEY = (
         "MJ105 error missing key",
-        "A table lacks a key that it needs, such as a profile's `kind` or a session's "
-        "`profile`.",
+        "A table lacks a key that it needs, such as a profile's `kind` or a session's `profile`.",
     )
     UNKNOWN_NAME = (
         "MJ106 error unknown name",
@@ -80,8 +79,7 @@ class Rule(Enum):
     )
     UNREADABLE = (
         "MJ202 error unreadable source",
-        "A source exists but cannot be read. mj stops, because going on would remove its "
-        "copies.",
+        "A source exists but cannot be read. mj stops, because going on would remove its copies.",
     )
     FILE_MISSING = (
         "MJ203 error file not found",
@@ -100,8 +98,7 @@ class Rule(Enum):
     )
     HARNESS_REJECTS = (
         "MJ206 error the harness would reject this",
-        "The harness would refuse to start, or would ignore the whole file, because of this "
-        "value.",
+        "The harness would refuse to start, or would ignore the whole file, because of this value.",
     )
     HARNESS_DROPS = (
         "MJ207 warning the harness would not use this",
@@ -257,8 +254,7 @@ class Rule(Enum):
     )
     STALE_PLAN = (
         "MJ502 error plan is out of date",
-        "Something that the plan read or would change has changed since it was made. Plan "
-        "again.",
+        "Something that the plan read or would change has changed since it was made. Plan again.",
     )
     WRITE_FAILED = (
         "MJ503 error cannot write",
@@ -285,8 +281,7 @@ class Rule(Enum):
     )
     REFUSED = (
         "MJ508 error refused",
-        "The command does not apply to this session or path. The message says what to do "
-        "instead.",
+        "The command does not apply to this session or path. The message says what to do instead.",
     )
     UNSUPPORTED_TARGET = (
         "MJ509 error target not supported",

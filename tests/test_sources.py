@@ -133,7 +133,10 @@ def test_files_keep_execute_bits_and_odd_names_and_stay_writable(batch):
 
 def test_settings_merge_by_layer_and_permission_rules_are_joined(batch):
     assert load(batch.staged("layers") / "settings.json") == {
-        **{"a": "home", "b": "files", "c": "settings", "d": [2]},
+        "a": "home",
+        "b": "files",
+        "c": "settings",
+        "d": [2],
         "permissions": {"allow": ["a", "b", "c"]},
     }
 

@@ -42,10 +42,14 @@ class Checkout:
     def repository(self, config: Config) -> Repository:
         if self.files is None:
             return Repository(self.root)
-        folders = [f"{path}/" for folder in named_folders(config) if (path := self.relative(folder))]
+        folders = [
+            f"{path}/" for folder in named_folders(config) if (path := self.relative(folder))
+        ]
         absent = [path for path in folders if not os.path.lexists(self.root / path)]
         ignored = git.ignored(self.root, self.environ, absent) if absent else set()
-        return Repository(self.root, frozenset(self.files), frozenset(p.rstrip("/") for p in ignored))
+        return Repository(
+            self.root, frozenset(self.files), frozenset(p.rstrip("/") for p in ignored)
+        )
 
 
 def load(path: Path, root: Path) -> Config:

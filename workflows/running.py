@@ -9,7 +9,6 @@ from pathlib import Path
 from mj.reconciler import launch
 from mj.reconciler.apply import Terms, apply
 from mj.reconciler.child import Child
-from mj.reconciler.gather import Network
 from mj.reconciler.host import locks
 from mj.reconciler.logins.sync import Logins
 from mj.reconciler.loop import Loop
@@ -18,6 +17,7 @@ from mj.reconciler.plan import Plan, SessionPlan
 from mj.reconciler.project import Project
 from mj.reconciler.survey import Survey
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
+from mj.schema.facts import Network
 from mj.workflows.sessions import find_session
 
 # Shell scripts take the descriptors below this for their own redirections.

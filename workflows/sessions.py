@@ -8,7 +8,6 @@ from itertools import count
 from pathlib import Path
 
 from mj.reconciler.apply import Terms, apply
-from mj.reconciler.gather import Network
 from mj.reconciler.logins.sync import Logins
 from mj.reconciler.plan import Plan, SessionPlan
 from mj.reconciler.programs import SHIM_HEADER, find_program, is_shim
@@ -16,6 +15,7 @@ from mj.reconciler.project import Project
 from mj.reconciler.survey import Survey
 from mj.schema.config import MAX_SESSIONS, Session
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault, suggest
+from mj.schema.facts import Network
 from mj.schema.validation import ID_REMEDY, is_id
 
 

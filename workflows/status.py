@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from mj.reconciler.gather import Network
 from mj.reconciler.logins.report import LoginState
 from mj.reconciler.plan import SessionPlan
 from mj.reconciler.project import Project
 from mj.reconciler.survey import Survey
 from mj.schema.diagnostics import Diagnostic
+from mj.schema.facts import Network
 from mj.schema.masking import Masker
 
 _STATES = {"none": "in sync", "create": "not applied", "update": "pending", "retire": "retiring"}

@@ -87,9 +87,12 @@ class Harness:
 
     def lint(self, draft: Draft) -> None:
         """For doctor: report what the harness would reject or drop, but mj can stage."""
+        from mj.renderers.skills import report_clashes, skills_of
+
+        report_clashes(draft, skills_of(draft, self.mirrored))
 
     def variants(self, home: Path) -> dict[str, Table]:
-        """For setup: further profiles that this home offers, by name, with the keys that pick each."""
+        """For setup: this home's further profiles, by name, with the keys that pick each."""
         return {}
 
     def spellings(self, key: Key, table: Table) -> list[Key]:

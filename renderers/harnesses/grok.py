@@ -51,6 +51,7 @@ class Grok(Harness):
         **dict.fromkeys(("plugins", "agent_id"), Policy.FOLLOW),
     }
     login_files = ("auth.json",)
+    conventional_home = "~/.grok"
     conversations = ("sessions",)
     login = GrokLogin()
     competing_variables = ("XAI_API_KEY", "GROK_CODE_XAI_API_KEY")

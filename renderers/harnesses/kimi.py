@@ -76,6 +76,8 @@ class Kimi(Harness):
         **dict.fromkeys(("AGENTS.md", "SYSTEM.md", "skills", "agents", "hooks"), Policy.ENFORCE),
         **dict.fromkeys(("plugins", "credentials", "tui.toml", "device_id"), Policy.FOLLOW),
     }
+    conventional_home = "~/.kimi-code"
+    outside_paths = ("~/.agents/skills",)
     conversations = ("sessions",)
     conversation_indexes = ("session_index.jsonl",)
     login = KimiLogin()

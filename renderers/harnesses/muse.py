@@ -62,6 +62,7 @@ class Muse(Harness):
     profile_keys = ("muse_auto_review",)
     entries = dict.fromkeys(("AGENTS.md", "skills", "rules"), Policy.ENFORCE)
     login_files = ("auth.json",)
+    conventional_home = "~/.config/muse"
     never_staged = (".data",)
     login = MuseLogin()
     competing_variables = ("META_API_KEY", "META_MODEL_API_KEY")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -109,6 +110,8 @@ class OpenCode(Harness):
         **dict.fromkeys(("tui.json", "tui.jsonc", "cli.json", "package.json"), Policy.FOLLOW),
     }
     mirrored = ("skills", "skill")
+    conventional_home = "~/.config/opencode"
+    outside_paths = ("~/.agents/skills",)
     never_staged = ("service.json", ".data", "node_modules")
     login = OpenCodeLogin()
 
@@ -127,6 +130,16 @@ class OpenCode(Harness):
         if draft.auth != "api-key":
             draft.needs.login_database = _data_folders(draft)[0] / "opencode.db"
 
+    def keys_among(self, draft: Draft, variables: Iterable[str]) -> set[str]:
+        # OpenCode knows hundreds of providers, and nearly all name their variable this way.
+        settings = [draft.documents[name].value for name in _SETTINGS]
+        named = {word for _, text in strings_in(settings) for word in re.findall(r"\w+", text)}
+        return {
+            name
+            for name in variables
+            if name.endswith("_API_KEY") or (name in named and name.isupper())
+        }
+
     def link(self, draft: Draft) -> None:
         for name in _SETTINGS:
             settings = draft.documents[name].value
@@ -135,9 +148,8 @@ class OpenCode(Harness):
                     if "{env:" not in path and not draft.refer(path):
                         cause = f"{{file:{path}}} names a file that does not exist"
                         remedy = "Create it or correct the path. A relative one starts at the home."
-                        draft.report(
-                            Rule.FILE_MISSING, cause, remedy, place_in(draft.origins[name], key)
-                        )
+                        place = place_in(draft.origins[name], key)
+                        draft.report_missing(Rule.FILE_MISSING, cause, remedy, place, path)
                 if key[0] in ("plugin", "plugins") and written.startswith("./"):
                     draft.refer(written)
             draft.revise(name, map_strings(settings, lambda written: _repointed(draft, written)))

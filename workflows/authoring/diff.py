@@ -8,12 +8,12 @@ from pathlib import Path
 
 from mj.reconciler import keys
 from mj.reconciler.describe import key_report, line_diff
-from mj.reconciler.host.fingerprints import digest, of_open_file, with_mode
+from mj.reconciler.host.fingerprints import EXECUTABLE, digest, of_open_file, with_mode
 from mj.renderers import compiler
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses import harness_for
 from mj.renderers.repository import Repository
-from mj.schema import documents, locations
+from mj.schema import locations
 from mj.schema.config import Config
 from mj.schema.desired import STAGED_HOME, Document, File, KeyRules, Verb
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, has_errors
@@ -65,13 +65,15 @@ def diff(given: Path | None, environ: Mapping[str, str], revision: str) -> Diff:
         before = _compile_old(snapshot, path, result.notes)
         drafts = [side.draft for side in (*before.values(), *after.values()) if side.draft]
         masker = Masker(secret for draft in drafts for secret in _secrets(draft))
-        broken = {one.profile for one in result.diagnostics if one.is_error}
+        broken = {one.profile for one in result.diagnostics if one.is_error and one.profile}
+        result.notes += [
+            f"The profile {name} has errors, and is left out." for name in sorted(broken)
+        ]
         for name in dict.fromkeys([*after, *before]):
-            if name in broken:
-                result.notes.append(f"The profile {name} has errors, and is left out.")
-            elif change := _compare(name, before.get(name), after.get(name), masker):
+            if name not in broken and (
+                change := _compare(name, before.get(name), after.get(name), masker)
+            ):
                 result.profiles.append(change)
-        result.notes += [f"The profile {name} has errors, and is left out." for name in sorted(filter(None, broken - after.keys() - before.keys()))]
     return result
 
 
@@ -115,7 +117,9 @@ def _profile_table(config: Config, name: str) -> Table:
             table.setdefault("environment", {})[variable] = value
     for session in config.sessions.values():
         if session.profile == name and session.group:
-            group = table.setdefault("sessions", {}).setdefault(session.group, {"target": session.target, "count": 0})
+            group = table.setdefault("sessions", {}).setdefault(
+                session.group, {"target": session.target, "count": 0}
+            )
             group["count"] += 1
     if config.top.default_profile == name:
         table["default_profile"] = True
@@ -123,7 +127,9 @@ def _profile_table(config: Config, name: str) -> Table:
 
 
 def _secrets(draft: Draft) -> set[str]:
-    return draft.secrets.union(*(secrets_in(document.value) for document in draft.documents.values()))
+    return draft.secrets.union(
+        *(secrets_in(document.value) for document in draft.documents.values())
+    )
 
 
 def _compare(name: str, old: _Side | None, new: _Side | None, masker: Masker) -> ProfileDiff | None:
@@ -131,7 +137,11 @@ def _compare(name: str, old: _Side | None, new: _Side | None, masker: Masker) ->
     assert side
     rules = KeyRules(sets=(("references",),))
     own = _key_changes(old.table if old else {}, new.table if new else {}, rules, masker)
-    changes = sorted(_file_changes(old and old.draft, new.draft, masker), key=lambda c: c.path) if new and new.draft else []
+    changes = (
+        sorted(_file_changes(old.draft if old else None, new.draft, masker), key=lambda c: c.path)
+        if new and new.draft
+        else []
+    )
     if not own and not changes:
         return None
     return ProfileDiff(name, side.table["kind"], _verb(old, new), own if new else [], changes)
@@ -140,18 +150,22 @@ def _compare(name: str, old: _Side | None, new: _Side | None, masker: Masker) ->
 def _file_changes(old: Draft | None, new: Draft, masker: Masker) -> Iterator[ChangeReport]:
     old_files, old_documents = (old.files, old.documents) if old else ({}, {})
     for path in old_documents.keys() | new.documents.keys():
-        before, after = (side[path].value if path in side else {} for side in (old_documents, new.documents))
+        before, after = (
+            side[path].value if path in side else {} for side in (old_documents, new.documents)
+        )
         rules = (new.documents.get(path) or old_documents[path]).rules
         if edits := _key_changes(before, after, replace(rules, policies={}), masker):
             yield ChangeReport(path, _verb(before, after), keys=edits)
     harness = harness_for(new.profile.kind)
     for path in old_files.keys() | new.files.keys():
-        sides = old_files.get(path), new.files.get(path)
-        if (was := _fingerprint(sides[0])) != (now := _fingerprint(sides[1])):
-            generated = all(isinstance(file.content, bytes) for file in sides if file)
-            lines = line_diff(harness, path, masker, generated, lambda s=sides: list(map(_content, s))) if now else []
-            note = "execute bit" if was and now and was[32:] != now[32:] else None
-            note = "executable" if not was and now and now[32:] else note
+        old_file, file = old_files.get(path), new.files.get(path)
+        if (was := _fingerprint(old_file)) != (now := _fingerprint(file)):
+            read_old = (old_file or File(b"")).read
+            lines = line_diff(harness, path, read_old, file, masker) if file else []
+            runs, ran = ((mark or "").endswith(EXECUTABLE) for mark in (now, was))
+            note = (
+                ("executable" if runs else "no longer executable") if file and runs != ran else None
+            )
             yield ChangeReport(path, _verb(was, now), note=note, diff=lines)
 
 
@@ -170,12 +184,6 @@ def _fingerprint(file: File | None) -> str | None:
         return with_mode(digest(_KEY, file.content), file.mode)
     with open(file.content, "rb") as opened:
         return of_open_file(_KEY, opened.fileno())
-
-
-def _content(file: File | None) -> bytes | None:
-    if file is None or isinstance(file.content, bytes):
-        return file.content if file else None
-    return documents.read_bytes(Path(file.content))
 
 
 def _verb(before: object, after: object) -> Verb:

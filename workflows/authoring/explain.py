@@ -13,10 +13,20 @@ from mj.renderers.draft import Draft
 from mj.renderers.harnesses import harness_for
 from mj.schema.desired import STAGED_HOME
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, suggest
-from mj.schema.documents import Source, parse
+from mj.schema.documents import Source
 from mj.schema.facts import Network
 from mj.schema.masking import MASK, Masker, secrets_in
-from mj.schema.values import ABSENT, Key, Location, Table, canonical, dotted, lookup, map_strings, matches
+from mj.schema.values import (
+    ABSENT,
+    Key,
+    Location,
+    Table,
+    canonical,
+    dotted,
+    lookup,
+    map_strings,
+    matches,
+)
 
 ENVIRONMENT = "environment"
 
@@ -59,7 +69,8 @@ def explain(
         raise Fault(*(survey.plan().diagnostics or refusal.diagnostics))
     draft, home = outcome.draft, HomeId(session.id, outcome.draft.profile.kind)
     known = draft.secrets.union(*(secrets_in(doc.value) for doc in draft.documents.values()))
-    masker, found = Masker(known), []
+    masker = Masker(known)
+    found: list[Explained] = []
     for path, document in draft.documents.items():
         # A harness's own state is large and of no interest, unless it is asked for.
         if file == path or (file is None and not document.rules.policies.get(())):
@@ -94,7 +105,9 @@ def _settings(draft: Draft, path: str, masker: Masker, home: str) -> Iterator[Ex
             for source in reversed(draft.origins[path])
             for at, written in _written(draft, source, key, index, value)
         ]
-        origins = [Origin.at(_layer(draft, source, path), source.place(*at)) for source, at, _ in setters]
+        origins = [
+            Origin.at(_layer(draft, source, path), source.place(*at)) for source, at, _ in setters
+        ]
         if not setters or canonical(setters[0][2]) != canonical(value):
             origins.insert(0, Origin("mj"))
         shown = map_strings(masker.value(key, value), lambda text: text.replace(STAGED_HOME, home))
@@ -147,7 +160,11 @@ def _file_origin(draft: Draft, content: bytes | str) -> Origin:
 def _environment(draft: Draft, own: dict[str, str], masker: Masker) -> Iterator[Explained]:
     declared = draft.profile.environment
     for name in sorted({*declared, *draft.variables, *draft.key_sources} - draft.removed):
-        origin = Origin.at(ENVIRONMENT, draft.place(ENVIRONMENT, name)) if name in declared else Origin("mj")
+        origin = (
+            Origin.at(ENVIRONMENT, draft.place(ENVIRONMENT, name))
+            if name in declared
+            else Origin("mj")
+        )
         source = draft.key_sources.get(name)
         yield Explained(ENVIRONMENT, name, MASK, origin, source and f"from {source}")
     for name, value in own.items():

@@ -45,7 +45,9 @@ class Found:
     @property
     def has_conversations(self) -> bool:
         folders = [self.home / name for name in self.harness.conversations] if self.home else []
-        return not self.keys and any(folder.is_dir() and any(folder.iterdir()) for folder in folders)
+        return not self.keys and any(
+            folder.is_dir() and any(folder.iterdir()) for folder in folders
+        )
 
 
 def setup(path: Path, environ: Mapping[str, str]) -> list[Found]:
@@ -53,9 +55,13 @@ def setup(path: Path, environ: Mapping[str, str]) -> list[Found]:
     user_home = locations.user_home(environ)
     config = loader.load_despite_faults([path, path.with_name(locations.LOCAL_FILE)], user_home)
     secrets = Secrets(path.with_name(locations.SECRETS_FILE), environ)
-    taken = {name.lower() for name in (*config.top.profiles, *config.top.sessions, *config.sessions)}
+    taken = {
+        name.lower() for name in (*config.top.profiles, *config.top.sessions, *config.sessions)
+    }
     added = []
-    for found in (found for harness in every_harness() for found in _discover(harness, config, secrets)):
+    for found in (
+        found for harness in every_harness() for found in _discover(harness, config, secrets)
+    ):
         if not _is_declared(found, config):
             names = (found.id if n == 1 else f"{found.id}-{n}" for n in count(1))
             found.id = next(name for name in names if name.lower() not in taken)
@@ -66,7 +72,9 @@ def setup(path: Path, environ: Mapping[str, str]) -> list[Found]:
         raise fault(Rule.NO_PROFILES, "no coding agent was found on this machine", remedy)
 
     present = documents.read_bytes(path) or b""
-    text = ("" if present.strip() else _HEADER) + "".join(_table(found, user_home) for found in added)
+    text = ("" if present.strip() else _HEADER) + "".join(
+        _table(found, user_home) for found in added
+    )
     try:
         documents.parse(present + appending.continuation(present, text), "toml", path)
     except Fault:
@@ -133,6 +141,8 @@ def _is_declared(found: Found, config: Config) -> bool:
 def _table(found: Found, user_home: Path) -> str:
     keys: Table = {"kind": found.harness.kind}
     if home := found.home:
-        keys["home"] = f"~/{home.relative_to(user_home)}" if home.is_relative_to(user_home) else str(home)
+        keys["home"] = (
+            f"~/{home.relative_to(user_home)}" if home.is_relative_to(user_home) else str(home)
+        )
     table = documents.dump({"profiles": {found.id: keys | found.keys}}, "toml").decode()
     return f"\n# {found.harness.title}, {found.why}.\n{table}"

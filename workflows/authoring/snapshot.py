@@ -1,4 +1,4 @@
-"""A commit's files in a scratch folder: only the paths that are asked for, and their links' targets."""
+"""A commit's files in a scratch folder: the paths asked for, and what their links lead to."""
 
 import os
 import stat
@@ -11,7 +11,9 @@ from mj.schema.diagnostics import Rule, fault
 
 
 class Snapshot:
-    def __init__(self, original: Path, environ: Mapping[str, str], revision: str, scratch: Path) -> None:
+    def __init__(
+        self, original: Path, environ: Mapping[str, str], revision: str, scratch: Path
+    ) -> None:
         self.original, self._environ = original, environ
         self.root = scratch / original.name
         if not git.work_tree(original):

@@ -56,8 +56,14 @@ def _judge_repository(report: Report, config: Config, checkout: Checkout) -> lis
                 found.append(not_checked("its files, as it is disabled"))
         report.add(f"harness.{name}", f"Profile {name}", found, "it compiles")
         if drafts and drafts[-1].name == name and drafts[-1].needs.catalog:
-            report.add(f"harness.{name}.catalog", f"Models of {name}", [not_checked("the provider's catalog")])
-    report.add("machine", "This machine", [not_checked("homes, logins, installed harnesses and drift")])
+            report.add(
+                f"harness.{name}.catalog",
+                f"Models of {name}",
+                [not_checked("the provider's catalog")],
+            )
+    report.add(
+        "machine", "This machine", [not_checked("homes, logins, installed harnesses and drift")]
+    )
     return drafts
 
 
@@ -97,7 +103,11 @@ def _add_config(report: Report, config: Config, more: list[Diagnostic]) -> None:
     for session in config.sessions.values():
         profile = config.profiles.get(session.profile)
         found += config.target_faults(session) if profile and profile.enabled else []
-    if config.top.profiles and not any(p.enabled for p in config.profiles.values()) and not config.broken:
+    if (
+        config.top.profiles
+        and not any(p.enabled for p in config.profiles.values())
+        and not config.broken
+    ):
         cause, remedy = "no profile is enabled", "Enable one, or add one with `mj setup`."
         found.append(Diagnostic(Rule.NO_PROFILES, cause, remedy, config.place("profiles")))
     report.add("config", "Config", found + more, f"{config.path.name} loads")

@@ -21,19 +21,40 @@ _MANY_MODELS = 50
 
 
 def add_profile(
-    report: Report, project: Project, name: str, outcome: Outcome, plan: Plan, found: list[Diagnostic]
+    report: Report,
+    project: Project,
+    name: str,
+    outcome: Outcome,
+    plan: Plan,
+    found: list[Diagnostic],
 ) -> None:
     check, title = f"harness.{name}", f"Profile {name}"
     compiled, draft = outcome.compiled, outcome.draft
     if not compiled or not draft:
-        report.add(check, title, found, f"skipped: {outcome.skipped_because}" if outcome.skipped_because else "")
+        report.add(
+            check,
+            title,
+            found,
+            f"skipped: {outcome.skipped_because}" if outcome.skipped_because else "",
+        )
         return
     sessions = [entry for entry in plan.sessions if entry.compiled is compiled]
-    found = [*found, *_installed(project, compiled, draft), *_signed_in(project, compiled, draft, sessions)]
+    found = [
+        *found,
+        *_installed(project, compiled, draft),
+        *_signed_in(project, compiled, draft, sessions),
+    ]
     report.add(check, title, found, f"{compiled.harness.title}, from {compiled.desired.home}")
-    logins = [str(login) for entry in sessions[:1] for login in entry.login_states if login.state != "signed out"]
+    logins = [
+        str(login)
+        for entry in sessions[:1]
+        for login in entry.login_states
+        if login.state != "signed out"
+    ]
     keys = [f"{variable} from {source}" for variable, source in draft.key_sources.items()]
-    keys += [f"${variable} in the environment" for variable in _ambient_keys(project, compiled, draft)]
+    keys += [
+        f"${variable} in the environment" for variable in _ambient_keys(project, compiled, draft)
+    ]
     report.add(f"{check}.credentials", f"Credentials of {name}", [], "; ".join(logins + keys))
     report.add(f"{check}.outside", title, _loaded_from_outside(compiled, draft))
     if draft.models is not None or draft.profile.models:
@@ -71,10 +92,14 @@ def _installed(project: Project, compiled: Compiled, draft: Draft) -> Iterator[D
     command = harness.command or harness.acp_command[0]
     if not find_program(command, (project.environ | desired.variables).get("PATH", "")):
         remedy = f"Install {harness.title}, or set PATH in the profile's `environment`."
-        yield Diagnostic(Rule.NOT_INSTALLED, f"`{command}` is not on PATH", remedy, draft.place("kind"))
+        yield Diagnostic(
+            Rule.NOT_INSTALLED, f"`{command}` is not on PATH", remedy, draft.place("kind")
+        )
     if draft.profile.home and not desired.home_exists:
         remedy = "Create it if you want to keep instructions there."
-        yield Diagnostic(Rule.NO_HOME_YET, f"{desired.home} does not exist", remedy, draft.place("home"))
+        yield Diagnostic(
+            Rule.NO_HOME_YET, f"{desired.home} does not exist", remedy, draft.place("home")
+        )
 
 
 def _ambient_keys(project: Project, compiled: Compiled, draft: Draft) -> list[str]:
@@ -86,7 +111,9 @@ def _signed_in(
     project: Project, compiled: Compiled, draft: Draft, sessions: list[SessionPlan]
 ) -> Iterator[Diagnostic]:
     states = {login.state for entry in sessions[:1] for login in entry.shown_logins}
-    has_key = _ambient_keys(project, compiled, draft) or compiled.harness.keys_among(draft, draft.variables)
+    has_key = _ambient_keys(project, compiled, draft) or compiled.harness.keys_among(
+        draft, draft.variables
+    )
     if states == {"signed out"} and not has_key:
         cause = f"{compiled.desired.home} has no login"
         remedy = f"Run `mj run {draft.name}` and sign in there, unless its settings hold a key."
@@ -108,10 +135,12 @@ def _models(draft: Draft) -> Iterator[Diagnostic]:
     if offered is None:
         yield not_checked("`models`, as mj has no catalog for this profile", draft.place("models"))
         return
-    for index, model in enumerate(chosen):
-        if model not in offered:
-            cause = f"`models` lists `{model}`, which the provider does not offer"
-            yield Diagnostic(Rule.UNLISTED_MODEL, cause, suggest(model, offered), draft.place("models", index))
+    for index, entry in enumerate(chosen):
+        if entry not in offered:
+            cause = f"`models` lists `{entry}`, which the provider does not offer"
+            yield Diagnostic(
+                Rule.UNLISTED_MODEL, cause, suggest(entry, offered), draft.place("models", index)
+            )
     for name, document in draft.documents.items():
         if isinstance(model := document.value.get("model"), str):
             place = place_in(draft.origins[name], ("model",))
@@ -123,13 +152,17 @@ def _models(draft: Draft) -> Iterator[Diagnostic]:
                 yield Diagnostic(Rule.UNLISTED_MODEL, cause, "Add it to the list.", place)
     if len(offered) > _MANY_MODELS and not chosen:
         remedy = f'List the ones that you use, such as models = ["{offered[0]}"].'
-        yield Diagnostic(Rule.MANY_MODELS, f"the provider offers {len(offered)} models", remedy, draft.place())
+        yield Diagnostic(
+            Rule.MANY_MODELS, f"the provider offers {len(offered)} models", remedy, draft.place()
+        )
 
 
 def _drift(project: Project, entry: SessionPlan) -> Iterator[Diagnostic]:
     for change in entry.changes:
         if change.drift or any(edit.drift for edit in change.keys):
-            remedy = f"See `mj plan {entry.id}`. Move the change into the config, or run `mj apply`."
+            remedy = (
+                f"See `mj plan {entry.id}`. Move the change into the config, or run `mj apply`."
+            )
             place = Place(Path(project.home(entry.home), change.path))
             yield Diagnostic(Rule.DRIFT, f"{change.path} was changed in the session", remedy, place)
 

@@ -22,7 +22,9 @@ def repair(report: Report) -> list[str]:
             made.append(f"set the mode of {name} to 600")
         elif found.rule is Rule.BYTE_ORDER_MARK and _remove_mark(file):
             made.append(f"removed the byte order mark from {name}")
-        elif found.rule in (Rule.NOT_IGNORED, Rule.TRACKED_PRIVATE_FILE) and ignore(report.root, [name]):
+        elif found.rule in (Rule.NOT_IGNORED, Rule.TRACKED_PRIVATE_FILE) and ignore(
+            report.root, [name]
+        ):
             made.append(f"added {name} to .gitignore")
     return made
 

@@ -51,7 +51,11 @@ class Report:
             self.findings.append(Finding(name, title, None, detail))
 
     def silence(self, codes: Collection[str]) -> None:
-        heard = [f for f in self.findings if not (f.diagnostic and self._is_silenced(f.diagnostic, codes))]
+        heard = [
+            f
+            for f in self.findings
+            if not (f.diagnostic and self._is_silenced(f.diagnostic, codes))
+        ]
         self.silenced, self.findings = len(self.findings) - len(heard), heard
 
     def _is_silenced(self, found: Diagnostic, codes: Collection[str]) -> bool:
@@ -71,7 +75,9 @@ class Report:
                 text = (documents.read_bytes(file) or b"").decode("utf-8-sig", "replace")
                 self._lines[file] = text.split("\n")
         number = found.place.line + offset
-        return self._lines[file][number - 1].rstrip() if 0 < number <= len(self._lines[file]) else None
+        return (
+            self._lines[file][number - 1].rstrip() if 0 < number <= len(self._lines[file]) else None
+        )
 
     def counts(self) -> Counter[str]:
         return Counter(finding.severity for finding in self.findings)

@@ -45,7 +45,9 @@ def check(report: Report, config: Config, checkout: Checkout, drafts: list[Draft
             found = list(_plain_variables(config, section, name))
             for draft in (draft for draft in drafts if (section, draft.name) == ("profiles", name)):
                 found += _plain_settings(draft, checkout)
-            new = [one for one in found if one.place and (one.place.file, one.place.line) not in lines]
+            new = [
+                one for one in found if one.place and (one.place.file, one.place.line) not in lines
+            ]
             report.add(f"{section}.{name}.secrets", f"Secrets of {name}", new)
 
 
@@ -58,7 +60,9 @@ def _private_files(config: Config, checkout: Checkout) -> dict[str, bool]:
     }
     for name, profile in config.profiles.items():
         harness = harness_for(profile.kind)
-        wanted |= {config.folder / path.format(profile=name): False for path in harness.keys_beside_config}
+        wanted |= {
+            config.folder / path.format(profile=name): False for path in harness.keys_beside_config
+        }
         logins = (*harness.login_files, *filter(None, [harness.login_database]))
         for written, is_home in ((profile.files, False), (profile.home, True)):
             for file in (*logins, *harness.key_files) if written else ():
@@ -89,7 +93,11 @@ def _tokens(config: Config, checkout: Checkout, private: dict[str, bool]) -> Ite
         file = os.path.join(checkout.root, path)
         if not path.startswith(prefixes) or path in private or os.path.realpath(file) != file:
             continue
-        if not os.path.isfile(file) or not os.access(file, os.R_OK) or os.path.getsize(file) > MAX_BYTES:
+        if (
+            not os.path.isfile(file)
+            or not os.access(file, os.R_OK)
+            or os.path.getsize(file) > MAX_BYTES
+        ):
             continue
         content, line, counted = Path(file).read_bytes(), 1, 0
         for match in _TOKEN.finditer(content) if b"\0" not in content else ():
@@ -104,10 +112,16 @@ def _tokens(config: Config, checkout: Checkout, private: dict[str, bool]) -> Ite
 
 def _plain_variables(config: Config, section: str, name: str) -> Iterator[Diagnostic]:
     for variable, value in table_at(getattr(config.top, section), name, "environment").items():
-        if isinstance(value, str) and _VARIABLE_NAME.search(variable) and not _NO_SECRET.search(value):
+        if (
+            isinstance(value, str)
+            and _VARIABLE_NAME.search(variable)
+            and not _NO_SECRET.search(value)
+        ):
             remedy = f'Move the value to secrets.toml, and write {{ from_secret = "{variable}" }}.'
             place = config.place(section, name, "environment", variable)
-            yield Diagnostic(Rule.PLAIN_SECRET, f"{variable} is written in plain text", remedy, place)
+            yield Diagnostic(
+                Rule.PLAIN_SECRET, f"{variable} is written in plain text", remedy, place
+            )
 
 
 def _plain_settings(draft: Draft, checkout: Checkout) -> Iterator[Diagnostic]:
@@ -115,10 +129,16 @@ def _plain_settings(draft: Draft, checkout: Checkout) -> Iterator[Diagnostic]:
         relative = checkout.relative(source.path)
         return relative is not None and (checkout.files is None or relative in checkout.files)
 
-    for source in filter(is_shared, (source for layers in draft.origins.values() for source in layers)):
+    for source in filter(
+        is_shared, (source for layers in draft.origins.values() for source in layers)
+    ):
         for key, value in strings_in(source.value):
             names_variable = key[-1] == "env_key" or "env_http_headers" in key
-            if _SETTING_NAME.search(str(key[-1])) and not names_variable and not _NO_SECRET.search(value):
+            if (
+                _SETTING_NAME.search(str(key[-1]))
+                and not names_variable
+                and not _NO_SECRET.search(value)
+            ):
                 cause = f"`{dotted(key)}` is written in plain text"
                 remedy = "Have the harness read a variable, and set that with `from_secret`."
                 yield Diagnostic(Rule.PLAIN_SECRET, cause, remedy, source.place(*key))

@@ -115,8 +115,12 @@ class Codex(Harness):
             draft.report(Rule.IGNORED, cause, remedy, draft.place("environment", name))
 
     def variants(self, home: Path) -> dict[str, Table]:
-        names = sorted(path.name.removesuffix(".config.toml") for path in home.glob("*.config.toml"))
-        return {name: {"codex_profile": name} for name in names if re.fullmatch(r"[\w-]+", name, re.A)}
+        names = sorted(
+            path.name.removesuffix(".config.toml") for path in home.glob("*.config.toml")
+        )
+        return {
+            name: {"codex_profile": name} for name in names if re.fullmatch(r"[\w-]+", name, re.A)
+        }
 
     def instruction_files(self, draft: Draft) -> list[str]:
         return ["AGENTS.md", "AGENTS.override.md"]

@@ -171,7 +171,9 @@ def _is_sound(name: str, value: Any, known_good: Table) -> bool:
     return name in known_good and repr(value) == repr(known_good[name])
 
 
-def _written_at(draft: Draft, own: list[Source], slug: str, name: str) -> tuple[Source, Location] | None:
+def _written_at(
+    draft: Draft, own: list[Source], slug: str, name: str
+) -> tuple[Source, Location] | None:
     found = [
         (source, ("models", index, name))
         for source in own

@@ -33,7 +33,10 @@ def merge(sources: Iterable[Source]) -> Table:
 
 def spellings(key: Key, table: Table) -> list[Key]:
     """The keys under which a layer may have written what the merged file has at `key`."""
-    found = [key, *((section, alias) for section, alias, name in _ALIASES if key == (section, name))]
+    found = [
+        key,
+        *((section, alias) for section, alias, name in _ALIASES if key == (section, name)),
+    ]
     if key[0] == "features" and key[2:] == ("enabled",):
         found.append(key[:2])
     if key[:-1] in _case_blind_tables(table):

@@ -24,7 +24,9 @@ def lint(draft: Draft) -> None:
 def _loads(draft: Draft, skill: Skill) -> bool:
     if skill.has_bom:
         cause = f"Codex would not load the skill `{skill.name}`: it starts with a byte order mark"
-        draft.report(Rule.BYTE_ORDER_MARK, cause, "Run `mj doctor --fix`.", Place(skill.source, 1, 1))
+        draft.report(
+            Rule.BYTE_ORDER_MARK, cause, "Run `mj doctor --fix`.", Place(skill.source, 1, 1)
+        )
         return False
     if skill.front_matter is None:
         remedy = "Start the file with `---`, a `name`, a `description` and `---`."

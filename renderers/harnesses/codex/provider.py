@@ -25,7 +25,9 @@ def resolve(draft: Draft, settings: Table, sources: list[Source]) -> bool:
         if draft.profile.guardian_review_model:
             cause = "`guardian_review_model` applies only with a custom model provider"
             place = draft.place("guardian_review_model")
-            draft.report_missing(Rule.INVALID_VALUE, cause, "Remove it.", place, "a custom provider")
+            draft.report_missing(
+                Rule.INVALID_VALUE, cause, "Remove it.", place, "a custom provider"
+            )
     if not uses_login:
         if draft.auth == "login":
             cause = f'the profile has auth = "login", but the provider `{name}` does not use one'
@@ -68,7 +70,10 @@ def _resolve_custom(draft: Draft, name: str, settings: Table, sources: list[Sour
         remedy = "Remove `requires_openai_auth`, unless your OpenAI login is meant to go there."
         report(Rule.PROVIDER_AUTH, problem, remedy, "requires_openai_auth")
     elif not (
-        draft.partial or uses_login or key_settings or provider.keys() & {"auth", "env_http_headers", "http_headers"}
+        draft.partial
+        or uses_login
+        or key_settings
+        or provider.keys() & {"auth", "env_http_headers", "http_headers"}
     ):
         remedy = "If it needs one, set `env_key`. Codex does not send it a key from auth.json."
         report(Rule.PROVIDER_AUTH, "gets no key", remedy)
@@ -130,7 +135,9 @@ def keep_login_in_file(draft: Draft, settings: Table, sources: list[Source]) -> 
     store = settings.get(key)
     if store not in ("keyring", "auto"):
         return settings
-    if draft.auth == "login" and (store == "keyring" or not (draft.partial or draft.exists(draft.home / "auth.json"))):
+    if draft.auth == "login" and (
+        store == "keyring" or not (draft.partial or draft.exists(draft.home / "auth.json"))
+    ):
         draft.report(
             Rule.LOGIN_HIDDEN if store == "keyring" else Rule.HARNESS_DROPS,
             "a login that Codex keeps in the OS keyring cannot reach a staged home",

@@ -1,0 +1,45 @@
+name: mj doctor
+description: Check an mj config, and show what a pull request changes in each agent's files.
+inputs:
+  config:
+    description: The config file, or its folder.
+    default: .
+  strict:
+    description: Fail on warnings too.
+    default: "false"
+  base:
+    description: A commit to compare with. The difference goes into the job's summary.
+    default: ""
+outputs:
+  diff:
+    description: The path of that difference as Markdown, for a comment.
+    value: ${{ steps.diff.outputs.path }}
+runs:
+  using: composite
+  steps:
+    - name: Install mj
+      shell: bash
+      run: |
+        python3 -m venv "$RUNNER_TEMP/mj"
+        "$RUNNER_TEMP/mj/bin/pip" install --quiet \
+          --constraint "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH"
+    - name: Check the config
+      shell: bash
+      env:
+        CONFIG: ${{ inputs.config }}
+        STRICT: ${{ inputs.strict }}
+      run: |
+        options=(--ci --format github --config "$CONFIG")
+        if [ "$STRICT" = true ]; then options+=(--strict); fi
+        "$RUNNER_TEMP/mj/bin/mj" doctor "${options[@]}"
+    - name: Show the difference
+      id: diff
+      if: inputs.base != ''
+      shell: bash
+      env:
+        CONFIG: ${{ inputs.config }}
+        BASE: ${{ inputs.base }}
+      run: |
+        "$RUNNER_TEMP/mj/bin/mj" diff --format markdown --config "$CONFIG" -- "$BASE" >"$RUNNER_TEMP/mj-diff.md"
+        cat "$RUNNER_TEMP/mj-diff.md" >>"$GITHUB_STEP_SUMMARY"
+        echo "path=$RUNNER_TEMP/mj-diff.md" >>"$GITHUB_OUTPUT"
