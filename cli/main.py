@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -66,4 +67,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    app(prog_name="mj")
+    try:
+        app(prog_name="mj")
+    except OSError as error:
+        # Commands report their own faults, so this one came from printing.
+        print(f"mj: cannot write its output: {error.strerror}", file=sys.stderr)
+        os._exit(1)

@@ -73,9 +73,11 @@ def compile_profiles(
             continue
         draft = outcome.draft = compiler.resolve(name, around)
         errors = [found for found in draft.diagnostics if found.is_error]
-        if profile.optional and _is_absent_here(errors) and not has_errors(outcome.diagnostics):
+        if has_errors(outcome.diagnostics):
+            continue
+        if profile.optional and _is_absent_here(errors):
             outcome.skipped_because = f"optional, and {errors[0].cause}"
-        elif errors or has_errors(outcome.diagnostics):
+        elif errors:
             outcome.diagnostics += draft.diagnostics
         else:
             drafts.append(draft)

@@ -85,7 +85,8 @@ def _catalog(project: Project, draft: Draft, request: CatalogRequest, network: N
             cause += f"; using the list from {max(age, 0) / 60:,.0f} minutes ago"
             draft.report(Rule.STALE_CATALOG, cause, remedy, request.place())
             return cached["reply"]
-        if error.status in (404, 405):
+        # Some providers have no list, and some have a key that only Codex can get.
+        if error.status in (404, 405) or (error.status in (401, 403) and not request.headers):
             return None
         raise fault(Rule.NO_CATALOG, cause, remedy, request.place()) from None
     _cache(project, name, {"fetched_at": time.time(), "reply": reply})

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mj.reconciler import nesting
@@ -15,7 +15,7 @@ from mj.renderers.harnesses import harness_for
 from mj.renderers.harnesses.base import Harness
 from mj.schema.diagnostics import Fault, Rule, fault, has_errors
 from mj.schema.locations import CONFIG_FILE
-from mj.schema.masking import is_credential_name
+from mj.schema.masking import Masker, is_credential_name
 from mj.schema.profiles import Profile
 from mj.schema.secrets import FromEnv
 
@@ -25,8 +25,9 @@ def environment(project: Project, home: HomeId, compiled: Compiled, cwd: Path) -
     launch = compiled.harness.launch(desired, Path(project.home(home)), cwd)
     if has_errors(launch.diagnostics):
         raise Fault(*launch.diagnostics)
-    own = _exported_secrets(config.profiles[desired.profile])
-    others = project.outer_secrets.union(*map(_exported_secrets, config.profiles.values())) - own
+    exported = {name: _exported_secrets(p, project.environ) for name, p in config.profiles.items()}
+    own = exported[desired.profile]
+    others = project.outer_secrets.union(*exported.values()) - own
     dropped = others | desired.removed | {"MJ_CONFIG_FILE"}
     variables = {name: value for name, value in project.environ.items() if name not in dropped}
     variables |= desired.variables | launch.variables
@@ -45,12 +46,13 @@ def own_variables(project: Project, home: HomeId) -> dict[str, str]:
     }
 
 
-def _exported_secrets(profile: Profile) -> set[str]:
+def _exported_secrets(profile: Profile, environ: Mapping[str, str]) -> set[str]:
+    """Not every `from_env` is one: other sessions need their PATH and AWS_REGION too."""
     return {
         value.name
         for name, value in profile.environment.items()
-        if isinstance(value, FromEnv)
-        and (is_credential_name(name) or is_credential_name(value.name))
+        if isinstance(value, FromEnv) and (text := environ.get(value.name))
+        if is_credential_name(name) or is_credential_name(value.name) or Masker().text(text) != text
     }
 
 

@@ -9,11 +9,12 @@ from mj.renderers.harnesses.base import Harness
 from mj.renderers.mentions import stage_home_paths, stage_mentions
 from mj.renderers.repository import NOWHERE
 from mj.schema.desired import Desired, File
-from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, not_checked
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, not_checked
 from mj.schema.documents import unreadable
 from mj.schema.facts import Facts
 from mj.schema.masking import is_credential_name, secrets_in
 from mj.schema.secrets import FromEnv, FromSecret
+from mj.schema.values import strings_in
 
 # Keys of a profile that only some harnesses take.
 _HARNESS_KEYS = (
@@ -29,7 +30,7 @@ def check_table(name: str, around: Surroundings) -> list[Diagnostic]:
     profile = around.config.profiles[name]
     harness, found = harness_for(profile.kind), []
 
-    def report(cause: str, remedy: str, *key: str) -> None:
+    def report(cause: str, remedy: str, *key: str | int) -> None:
         place = around.config.place("profiles", name, *key)
         found.append(Diagnostic(Rule.INVALID_VALUE, cause, remedy, place))
 
@@ -41,6 +42,14 @@ def check_table(name: str, around: Surroundings) -> list[Diagnostic]:
             report(
                 f"mj sets {variable} for {harness.title} itself", remedy, "environment", variable
             )
+    if not harness.has_settings:
+        for key, unusable in (("settings", profile.settings), ("auth", profile.auth == "login")):
+            if unusable:
+                report(f"{harness.title} has no settings file and no login", "Remove it.", key)
+    for key, _ in strings_in(profile.settings):
+        if key[-1] in ("from_env", "from_secret"):
+            remedy = "Put it in the profile's `environment`, and name that variable here."
+            report("a reference in `settings` is not resolved", remedy, "settings", *key[:-1])
     if harness.uses_xdg and around.home_of(name).name != harness.kind:
         cause = f"{harness.title} finds its home only in a folder named `{harness.kind}`"
         report(cause, f"Use a home such as ~/accounts/{name}/{harness.kind}.", "home")
@@ -117,6 +126,11 @@ def _check_roots(draft: Draft, harness: Harness) -> None:
             remedy = "Correct `home`, create it, or set `optional = true` to skip the profile."
             draft.report(Rule.HOME_MISSING, cause, remedy, place())
         draft.partial = True
+    real_overlay = draft.overlay and os.path.realpath(draft.overlay)
+    if real_overlay and draft.around.config.folder.is_relative_to(real_overlay):
+        cause = "`files` holds the config's own folder, so secrets.toml would be staged"
+        remedy = "Move the harness's files into a folder of their own, and name that."
+        raise fault(Rule.OVERLAP, cause, remedy, draft.place("files"))
     if draft.profile.aws:
         cause = "`aws` has no effect on this machine, where a session reads your own AWS files"
         remedy = "Remove the table, or limit the session through AWS_PROFILE in `environment`."

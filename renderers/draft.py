@@ -16,7 +16,7 @@ from mj.schema.documents import Source, Syntax
 from mj.schema.facts import Needs
 from mj.schema.logins import Lock, Slot
 from mj.schema.secrets import FromEnv, FromSecret, Secrets
-from mj.schema.values import Table, layer
+from mj.schema.values import Table, layer, not_json
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,10 @@ class Draft:
         try:
             if (raw := self.read(path)) is not None:
                 return documents.parse(raw, syntax, path)
-            self.partial |= os.path.islink(path) and not self.walker.may_read(path)
+            if os.path.islink(path) and not self.walker.may_read(path):
+                self.partial = True
+            elif os.path.islink(path):
+                self.walker.skip_dangling(str(path))
         except Fault as failure:
             self.diagnostics += failure.diagnostics
             self.partial = True
@@ -200,6 +203,12 @@ class Draft:
         """Stage a settings file from its layers. The `main` one takes the profile's `settings`."""
         files = list(self.layers(name, syntax) if layers is None else layers)
         every = files + (self.settings_layers() if main else [])
+        for source in every if syntax != "toml" else ():
+            for key in not_json(source.value) if source.syntax == "toml" else ():
+                cause = f"{name} is JSON, which has no dates, `nan` or `inf`"
+                self.report(
+                    Rule.INVALID_VALUE, cause, "Put the value in quotes.", source.place(*key)
+                )
         empty: Table = {}
         value = reduce(lambda low, high: layer(low, high.value, sets=rules.sets), every, empty)
         pinned = self.profile.settings if main else {}

@@ -80,7 +80,7 @@ class Walker:
         except OSError as error:
             if not is_link or error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                 raise
-            self._skip(path, "is a link that leads nowhere", "Repair or remove the link.")
+            self.skip_dangling(path)
             return
         if stat.S_ISDIR(info.st_mode) and _identity(info) in copying:
             self._skip(path, "links back into a folder that holds it", "Remove the link.")
@@ -105,6 +105,9 @@ class Walker:
                     yield from self._visit(f"{path}/{name}", f"{relative}/{name}", linked, inner)
         else:
             self._skip(path, "is a pipe, socket or device", "Move it out of the staged folders.")
+
+    def skip_dangling(self, path: str) -> None:
+        self._skip(path, "is a link that leads nowhere", "Repair or remove the link.")
 
     def _skip(self, path: str, problem: str, remedy: str) -> None:
         place = Place(Path(path))

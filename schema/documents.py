@@ -145,6 +145,9 @@ def _syntax_fault(text: str, syntax: Syntax, path: Path, message: str) -> Fault:
         line, column = line_and_column(text[: max(int(found[1]) - 1, 0)])
     else:
         line, column = line_and_column(text.rstrip())
+    before = "\n".join([*text.split("\n")[: line - 1], text.split("\n")[line - 1][: column - 1]])
+    if syntax == "json" and text[len(before) :][:1] in ("}", "]") and before.rstrip().endswith(","):
+        line, column = line_and_column(before.rstrip()[:-1])
     written = text.split("\n")[line - 1].strip()
     if re.search("[\u201c\u201d\u2018\u2019]", written):
         remedy = 'Replace the curly quotes with straight ones (").'

@@ -47,7 +47,7 @@ def load_despite_faults(paths: list[Path], user_home: Path) -> Config:
     assert top, "no key of the top level is required"
     config = Config(paths[0], layers, top, user_home, diagnostics={TOP_LEVEL: found})
     if not top.profiles and not found:
-        remedy = "Run `mj setup`, or add a [profiles.NAME] table with a `kind` and a `home`."
+        remedy = 'Run `mj setup`, or add a table such as [profiles.codex] with kind = "codex".'
         cause = f"{config.path.name} has no profiles"
         found.append(Diagnostic(Rule.NO_PROFILES, cause, remedy, Place(config.path, 1, 1)))
     if top.default_profile:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from math import isfinite
 from typing import Any
 
 from deepmerge.merger import Merger
@@ -39,12 +40,23 @@ def with_value(table: Table, key: Key, value: Any) -> Table:
     return {**table, head: value}
 
 
-def strings_in(value: Any, at: Location = ()) -> Iterator[tuple[Location, str]]:
-    if isinstance(value, str):
-        yield at, value
-    elif isinstance(value, dict | list):
+def scalars_in(value: Any, at: Location = ()) -> Iterator[tuple[Location, Any]]:
+    if isinstance(value, dict | list):
         for part, child in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from strings_in(child, (*at, part))
+            yield from scalars_in(child, (*at, part))
+    else:
+        yield at, value
+
+
+def strings_in(value: Any) -> Iterator[tuple[Location, str]]:
+    return ((key, found) for key, found in scalars_in(value) if isinstance(found, str))
+
+
+def not_json(value: Any) -> Iterator[Location]:
+    """Where a TOML value holds what JSON cannot."""
+    for key, found in scalars_in(value):
+        if not isinstance(found, str | int) and not (isinstance(found, float) and isfinite(found)):
+            yield key
 
 
 def map_strings(value: Any, change: Callable[[str], str], *, keys: bool = False) -> Any:
@@ -62,17 +74,17 @@ def map_strings(value: Any, change: Callable[[str], str], *, keys: bool = False)
 
 def canonical(value: Any, *, ordered: bool = False) -> str:
     """Equal for equal values. Unlike `==`, it tells `true` from `1`."""
-    return json.dumps(_whole_numbers(value), sort_keys=not ordered, default=repr)
+    return json.dumps(whole_numbers(value), sort_keys=not ordered, default=repr)
 
 
-def _whole_numbers(value: Any) -> Any:
+def whole_numbers(value: Any) -> Any:
     # JavaScript harnesses write 1.0 back as 1.
     if isinstance(value, float) and value.is_integer():
         return int(value)
     if isinstance(value, list):
-        return [_whole_numbers(item) for item in value]
+        return [whole_numbers(item) for item in value]
     if isinstance(value, dict):
-        return {name: _whole_numbers(child) for name, child in value.items()}
+        return {name: whole_numbers(child) for name, child in value.items()}
     return value
 
 

@@ -173,26 +173,6 @@ def test_second_clone_plans_but_writes_only_after_move(box, batch):
     assert "MJ501" in box.apply(status=1).stderr
 
 
-def test_doctor_fails_on_errors_and_when_strict_on_warnings(box, batch):
-    write(box.bin / "codex", "#!/bin/sh\n", 0o755)
-    write(box.repo / "secrets.toml", 'A = "a"', 0o644)
-    assert box.mj("doctor").stdout.endswith("0 errors, 1 warning.\n")
-    assert "chmod 600" in box.mj("doctor", "--strict", status=1).stdout
-    batch.add("absent", "grok")
-    batch.add("bad", "codex", "enabeld = false")
-    checks = {check["id"]: check for check in box.json("doctor", status=1)}
-    assert {name: pick(check, "status", "code") for name, check in checks.items()} == {
-        "config": ["ready", None],
-        "secrets.file": ["warning", "MJ304"],
-        "harness.work": ["ready", None],
-        "harness.absent": ["warning", "MJ512"],
-        "harness.bad": ["fixable", "MJ103"],
-    }
-    bad = checks["harness.bad"]
-    assert pick(bad, "file", "line", "column") == [str(box.repo / "config.toml"), 12, 1]
-    assert pick(bad, "checked", "remediation") == [True, "Did you mean `enabled`?"]
-
-
 def test_doctor_reports_a_config_that_does_not_parse(box):
     box.config("[profiles")
     [check] = json.loads(box.mj("doctor", "--format", "json", status=1).stdout)

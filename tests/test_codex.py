@@ -61,7 +61,7 @@ REFUSED = {
     "no-scheme": (ACME + 'env_key = "ACME_KEY"\nbase_url = "localhost/v1"', "MJ206", "https://"),
     "blank-key": (SERVED + 'env_key = " "', "MJ206", "a value"),
     "unset-key": (SERVED + 'env_key = "UNSET"', "MJ301", "Export UNSET"),
-    "pasted-key": (SERVED + 'env_key = "sk-made-up-pasted"', "MJ301", "name of a variable"),
+    "pasted-key": (SERVED + 'env_key = "sk-made-up-pasted"', "MJ104", "not the key itself"),
     "keyring": ('cli_auth_credentials_store = "keyring"', "MJ310", '"file"'),
 }
 WARNED = {

@@ -30,6 +30,7 @@ class Harness:
     home_variable = "XDG_CONFIG_HOME"
     conventional_home: str
     home_is_optional = False
+    has_settings = True
     # The variable that alone is enough to run it, for a harness that has no login.
     key_variable: str | None = None
     # What it loads whatever its home is.
@@ -131,8 +132,11 @@ class Harness:
         """Give sessions these logins of the home, unless a key is meant to pay."""
         logins = [login for slot in slots if (login := self.login_in(draft, slot))]
         subscribed = any(not login.is_key for login in logins)
-        if draft.auth is None and self.declares_key(draft):
+        if draft.auth != "login" and self.declares_key(draft):
             draft.auth = "api-key"
+            # An exported one of these could outrank the profile's own.
+            draft.removed |= self.keys_among(draft, self.competing_variables)
+            draft.removed -= draft.profile.environment.keys()
         if not (draft.auth == "api-key" and subscribed):
             draft.logins = list(slots)
         if draft.auth is None and logins:

@@ -23,6 +23,7 @@ class Dsh(Harness):
     acp_command = ("dsh-acp",)
     home_variable = "DSH_ACP_DATA_DIR"
     home_is_optional = True
+    has_settings = False
     conventional_home = "~/.dsh"
     key_variable = _KEY
     entries = dict.fromkeys(("AGENTS.md", "skills"), Policy.ENFORCE)

@@ -81,7 +81,7 @@ class Muse(Harness):
         )
         if kept := [word for word in arguments.split() if word != "--disable-sandbox"]:
             draft.variables["MUSE_SERVE_ARGS"] = " ".join(kept)
-        else:
+        elif arguments:
             draft.removed.add("MUSE_SERVE_ARGS")
 
     def launch(self, desired: Desired, home: Path, cwd: Path) -> Launch:

@@ -82,6 +82,9 @@ def _resolve_custom(draft: Draft, name: str, settings: Table, sources: list[Sour
     if variable := text(provider.get("env_key")):
         token = _require_key(draft, name, variable, lambda: place_in(sources, (*at, "env_key")))
 
+    if uses_login and not key_settings:
+        return True  # A gateway to OpenAI, for which Codex's own list of models is the right one.
+
     headers = {key: str(value) for key, value in table_at(provider, "http_headers").items()}
     for header, variable in table_at(provider, "env_http_headers").items():
         if value := _variable(draft, str(variable))[0]:
