@@ -93,6 +93,7 @@ def batch(tmp_path_factory):
             {"slug": "b", "base_instructions": ""},
         ]
         add(batch, provider, "full", {"models": full} | plain("ignored"))
+        add(batch, provider, "point", {"models": [{"slug": "a", "context_window": 9000.0}]})
         add(batch, provider, "odd", {"models": [{"slug": "a", "visibility": "on"}]})
         own = [{"slug": "a", "supported_reasoning_levels": ["low", "high"]}, {"slug": "own-flash"}]
         add(batch, provider, "merged", {"models": full}, own={"models": own})
@@ -115,6 +116,10 @@ def test_full_catalog_passes_through_with_required_fields_filled(batch):
     assert (first["future"], first["base_instructions"]) == ([1], "Be brief.")
     assert second["base_instructions"].strip()
     assert second["truncation_policy"] == {"mode": "bytes", "limit": 10_000}
+
+
+def test_whole_number_is_staged_without_a_point(batch):
+    assert repr(models(batch, "point")["a"]["context_window"]) == "9000"
 
 
 def test_staged_config_points_at_the_staged_catalog(batch):

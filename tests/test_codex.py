@@ -78,6 +78,7 @@ KEYS = {
     "inline": ("", SERVED + 'experimental_bearer_token = "from-file"', "from-file"),
     "both": ("", KEYED + 'experimental_bearer_token = "from-file"', "from-shell"),
 }
+SELF_SERVED = {"by-login": "requires_openai_auth = true", "by-command": 'auth.command = "vault"'}
 BUILT_IN = ("amazon-bedrock", "amazon-bedrock-runtime", "ollama", "lmstudio")
 
 
@@ -101,6 +102,9 @@ def batch(tmp_path_factory):
             add(name, config, table)
         for name in BUILT_IN:
             add(name, f'model_provider = "{name}"', 'environment.AWS_REGION = "eu-west-1"')
+        for name, setting in SELF_SERVED.items():
+            add(name, SERVED + setting, **{"models.json": {"models": [{"slug": "m"}]}})
+            provider.routes[f"/{name}/v1/models"] = lambda _: (401, "")
         add("no-fallback", KEYED, 'environment.ACME_KEY = { from_secret = "ABSENT" }')
         add("wants-login", KEYED, 'auth = "login"')
         add("bad-overlay", "", 'codex_profile = "alt"', **{"alt.config.toml": "\nmodel = m"})
@@ -170,6 +174,12 @@ def test_provider_gets_its_own_key_and_the_session_no_chatgpt_login(batch, name)
     [request] = [one for one in batch.requests if one["path"] == f"/{name}/v1/models"]
     assert request["headers"]["authorization"] == f"Bearer {KEYS[name][2]}"
     assert tree(batch.staged(name)).keys() == {"config.toml", "models.json"}
+
+
+@each(SELF_SERVED)
+def test_provider_whose_key_only_codex_can_get_still_applies(batch, name):
+    assert batch.actions[name] == "create"
+    assert ("auth.json" in tree(batch.staged(name))) == (name == "by-login")
 
 
 def test_key_is_passed_at_launch_and_kept_out_of_shell_snapshots(batch):

@@ -11,6 +11,7 @@ from tests.support.sandbox import Sandbox, write
 DATA = Path(__file__).with_name("data")
 GOOD = '[profiles.good]\nkind = "codex"\n'
 CODEX = 'kind = "codex"\n'
+DSH = 'kind = "dsh"\nenvironment.DEEPSEEK_API_KEY = "made-up"\n'
 ROLE = CODEX + 'aws.role_arn = "arn:aws:iam::123456789012:role/r"\n'
 SSH = 'kind = "ssh"\nhost = "builder.example.test"\n'
 ONE_REFERENCE = '{ from_env = "NAME" } or { from_secret = "NAME" }'
@@ -37,6 +38,14 @@ BAD_TABLES = {
     "profiles.off-and-bad": (CODEX + "enabled = false\nmodels = 'm'", "MJ104", "an array"),
     "profiles.misspelt-auth": (CODEX + 'auth = "apikey"', "MJ104", "`api-key`"),
     "profiles.text-settings": (CODEX + 'settings = "m"', "MJ104", "a table"),
+    "profiles.date-in-json": ('kind = "claude"\nsettings.a = 2030-01-01', "MJ104", ""),
+    "profiles.nan-in-json": ('kind = "claude"\nsettings.a = nan', "MJ104", ""),
+    "profiles.reference-in-settings": (
+        CODEX + 'settings.a = { from_secret = "A" }',
+        *("MJ104", "`environment`"),
+    ),
+    "profiles.dsh-settings": (DSH + 'settings.model = "m"', "MJ104", "Remove"),
+    "profiles.dsh-login": (DSH + 'auth = "login"', "MJ104", "Remove"),
     "profiles.dotted-overlay": (CODEX + 'codex_profile = "a.b"', "MJ104", "ASCII letters"),
     "profiles.absent-overlay": (CODEX + 'codex_profile = "fast"', "MJ203", "Create the file"),
     "profiles.claude-overlay": ('kind = "claude"\ncodex_profile = "a"', "MJ104", "Remove"),

@@ -113,6 +113,13 @@ def test_key_in_settings_that_would_replace_a_subscription_is_an_error(box, batc
     box.mj("exec", "meant", "--", "true")
 
 
+def test_declared_claude_key_is_not_outranked_by_an_exported_one(box, batch):
+    batch.add("work", "claude", 'environment.ANTHROPIC_API_KEY = "declared"')
+    exported = {"ANTHROPIC_AUTH_TOKEN": "exported", "CLAUDE_CODE_USE_BEDROCK": "1"}
+    seen = batch.environment("work", env=exported)
+    assert (seen["ANTHROPIC_API_KEY"], exported.keys() & seen.keys()) == ("declared", set())
+
+
 def test_claude_setup_token_is_passed_at_launch(box, batch):
     batch.add("work", "claude")
     write(box.repo / "profiles/work/claude-oauth-token", "made-up-token\n", 0o600)
@@ -125,10 +132,11 @@ def test_claude_setup_token_is_passed_at_launch(box, batch):
 
 def test_secrets_reach_no_other_profile_even_from_inside_a_session(box, batch):
     write(box.repo / "secrets.toml", 'SAVED = "made-up-saved"', 0o600)
-    box.env["OUTER_TOKEN"] = "made-up-exported"
+    box.env |= {"OUTER_TOKEN": "made-up-exported", "DB": "postgres://u:made-up@db.example.test"}
     table = """
         environment.TRACKER = { from_secret = "SAVED" }
         environment.API_TOKEN = { from_env = "OUTER_TOKEN" }
+        environment.DATABASE_URL = { from_env = "DB" }
         """
     batch.add("outer", "muse", table)
     batch.add("inner", "grok")

@@ -69,6 +69,10 @@ def batch(tmp_path_factory):
     }
     batch.add("mentions", "claude", home=mentions)
 
+    (batch.add("unmounted", "codex") / "config.toml").symlink_to(box.home / "absent.toml")
+    write(box.repo / "secrets.toml", 'SAVED = "made-up-saved"', 0o600)
+    batch.add("whole-repo", "claude", 'files = "."')
+
     os.mkfifo(batch.add("pipe", "codex") / "config.toml")
     sparse(batch.add("big-settings", "codex") / "config.toml", (16 << 20) + 1)
     sparse(batch.add("big-tree", "codex") / "skills/model.bin", (2 << 30) + 1)
@@ -124,6 +128,14 @@ def test_dangling_links_loops_and_pipes_are_skipped_with_a_warning(batch):
     assert found == [(name, "MJ204") for name in ("dangling", "itself", "pipe", "up")]
 
 
+def test_settings_file_that_links_nowhere_gets_a_warning(batch):
+    assert batch.codes("unmounted") == ["MJ204"]
+
+
+def test_files_that_hold_the_secrets_file_do_not_stage_it(batch):
+    assert "secrets.toml" not in tree(batch.staged("whole-repo"))
+
+
 def test_files_keep_execute_bits_and_odd_names_and_stay_writable(batch):
     skills = batch.staged("modes") / "skills"
     modes = {name: (skills / name).stat().st_mode & 0o7777 for name in ("run", "read", "wide")}
@@ -133,7 +145,10 @@ def test_files_keep_execute_bits_and_odd_names_and_stay_writable(batch):
 
 def test_settings_merge_by_layer_and_permission_rules_are_joined(batch):
     assert load(batch.staged("layers") / "settings.json") == {
-        **{"a": "home", "b": "files", "c": "settings", "d": [2]},
+        "a": "home",
+        "b": "files",
+        "c": "settings",
+        "d": [2],
         "permissions": {"allow": ["a", "b", "c"]},
     }
 
