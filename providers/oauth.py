@@ -3,7 +3,7 @@
 import json
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from enum import Enum, auto
 
 from mj.providers.http import Unreachable, exchange
@@ -30,7 +30,7 @@ class NotRenewed(Exception):
         self.fate = fate
 
 
-def request_tokens(request: TokenRequest) -> Table:
+def request_tokens(request: TokenRequest, final_statuses: Container[int]) -> Table:
     body = {"json" if request.as_json else "data": request.fields}
     try:
         reply = exchange("POST", request.url, _SECONDS, **body)
@@ -45,9 +45,8 @@ def request_tokens(request: TokenRequest) -> Table:
         if any(isinstance(token, str) and token for token in tokens):
             return dict(answer)
         raise NotRenewed("the issuer's reply holds no token", Fate.UNKNOWN)
-    if reply.status == 401 or _ENDED.search(
-        repr([lookup(answer, "error"), lookup(answer, "code")])
-    ):
+    error = repr([lookup(answer, "error"), lookup(answer, "code")])
+    if reply.status in final_statuses or _ENDED.search(error):
         raise NotRenewed("the issuer rejected the login", Fate.REJECTED)
     # A gateway's error says nothing of what the issuer behind it did.
     by_gateway = reply.status > 500 and reply.status != 503

@@ -11,8 +11,11 @@ from mj.schema.values import Table
 
 
 class LoginFormat:
-    # The file of a staged home that names the account, for a login that does not.
+    # The file of a staged home, and its key, that name the account of a login that does not.
     account_file: str | None = None
+    account_key: str | None = None
+    # The statuses with which the issuer says that a grant has ended.
+    final_statuses: tuple[int, ...] = (401,)
     # False if copies hold no refresh token, so that a new login in one is a fresh sign-in.
     copies_rotate = True
 
@@ -23,6 +26,10 @@ class LoginFormat:
     def is_absent(self, record: Table, slot: Slot) -> bool:
         """Whether a well-formed record is what a logout leaves behind."""
         return False
+
+    def is_selected(self, record: Table) -> bool:
+        """Whether it is the one in use, where a harness keeps several logins for one service."""
+        return True
 
     def for_session(self, login: Login, present: Table, slot: Slot) -> Table:
         """A session's record once `login` is put into it."""

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mj.reconciler.host import safe
@@ -13,8 +13,8 @@ from mj.reconciler.logins import rules
 from mj.reconciler.logins.ledger import Copy, Ledger, Shelf
 from mj.reconciler.logins.report import Condition, LoginReport, LoginState
 from mj.reconciler.logins.rules import Verdict
-from mj.reconciler.logins.store import Held, Store, set_aside
-from mj.schema.diagnostics import Diagnostic, Place, Rule
+from mj.reconciler.logins.store import Held, Store, allows, set_aside
+from mj.schema.diagnostics import Diagnostic, Place, Rule, fault
 from mj.schema.logins import Login
 from mj.schema.values import Table
 
@@ -38,17 +38,19 @@ class Grant:
     # The staged homes that the command is about, and those of them that give the login up.
     selected: set[str]
     leaving: set[str]
+    # In a preview, the homes that will first give up another login kept in the same place.
+    vacating: set[str] = field(default_factory=set)
     # While a renewal holds every harness lock.
     all_locked: bool = False
 
     def look(self) -> tuple[Held, dict[str, Held], Verdict]:
         slot = self.store.slot
-        if self.ledger.current and not os.path.isdir(slot.home):
+        if self.ledger.housed and not os.path.isdir(slot.home):
             raise OSError(errno.ENOENT, "the profile's home has vanished", slot.home)
         home, copies = self.store.read_home(), {}
         for path in list(self.ledger.copies):
             try:
-                copies[path] = self.store.read_copy(path)
+                copies[path] = Held() if path in self.vacating else self.store.read_copy(path)
             except OSError as error:
                 self._fail(path, error)
         rotates = self.store.format.copies_rotate
@@ -57,7 +59,7 @@ class Grant:
     def preview(self) -> None:
         home, copies, verdict = self.look()
         self._notice_logouts(copies, verdict)
-        rules.advance(self.ledger, verdict)
+        rules.advance(self.ledger, home, copies, verdict)
         if verdict.source:
             self._note_return(verdict.source)
         for path in verdict.followers:
@@ -83,8 +85,7 @@ class Grant:
         raise OSError(errno.EAGAIN, "it keeps changing", self.store.slot.path)
 
     def save(self) -> None:
-        if self.ledger.seen or any(copy.conflict for copy in self.ledger.copies.values()):
-            self.shelf.save(self.name, self.ledger)
+        self.shelf.save(self.name, self.ledger)
 
     def _carry_out(self, home: Held, copies: dict[str, Held], verdict: Verdict) -> Held:
         """Returns what the profile's home holds afterwards."""
@@ -92,27 +93,30 @@ class Grant:
         self._notice_logouts(copies, verdict)
         for held in verdict.losers:
             self._set_aside(held, "another login took its place")
-        rules.advance(ledger, verdict)
-        withdrawing = [
-            path for path in verdict.followers if verdict.logged_out or path in self.leaving
-        ]
-        # First, or after a kill a copy that mj withdrew would look like a logout in the session.
-        for path in withdrawing:
-            ledger.copies[path].synced = None
+        rules.advance(ledger, home, copies, verdict)
         self.save()
 
         is_home = verdict.source is None and (winner is not None or home.absent)
         if winner and verdict.source:
             try:
-                self._bring_home(home, winner)
+                # Siblings get it as the home holds it, without what else that session's file had.
+                home = verdict.winner = self._bring_home(home, winner)
                 self._note_return(verdict.source)
-                home, is_home = winner, True
+                is_home = True
             except OSError as error:
                 self._fail(self.store.slot.home, error)
+                # It is the only whole copy, which a push could strip of its refresh token.
+                verdict.followers = [path for path in verdict.followers if path != verdict.source]
         if not is_home:
             whole = {path for path, held in copies.items() if held.login and not held.login.partial}
             self.report.still_held |= self.leaving & whole
         self.report.still_held |= self.leaving - set(verdict.followers) & copies.keys()
+
+        # First, or after a kill a copy that mj withdrew would look like a logout in the session.
+        for path in verdict.followers:
+            if self._withdraws(path, verdict):
+                ledger.copies[path].synced = None
+        self.save()
 
         # A session that is renewing holds its lock; the others must not wait for it.
         busy = [path for path in verdict.followers if not self._push(path, copies, verdict, 0)]
@@ -131,10 +135,12 @@ class Grant:
     def _locked(self, home: str, wait: float) -> AbstractContextManager[None]:
         return nullcontext() if self.all_locked else self.store.locked(home, wait)
 
-    def _bring_home(self, home: Held, winner: Held) -> None:
+    def _bring_home(self, home: Held, winner: Held) -> Held:
         assert winner.login
         store = self.store
         store.check_home_is_writable()
+        if store.slot.member and not home.record:
+            raise OSError(errno.EINVAL, "it is damaged, and held other logins too", store.slot.path)
         safe.make_private_folders(store.slot.home)
         with self._locked(store.slot.home, _LOCK_SECONDS):
             if store.read_home().raw != home.raw:
@@ -142,15 +148,32 @@ class Grant:
             if home.raw and home.raw.strip() and not home.record and not home.absent:
                 self._set_aside(home, "it could not be read, and was repaired from a copy")
             store.write_home(store.format.for_home(winner.login, home.record, store.slot), winner)
+            self.ledger.housed = True
+            if winner.account != home.account and store.slot.account_path:
+                store.name_account(os.path.realpath(store.slot.account_path), winner)
+            if (stored := store.read_home()).version != winner.version:
+                raise Overtaken
+        return stored
+
+    def _leaves(self, path: str) -> bool:
+        return path in self.leaving and path not in self.report.still_held
+
+    def _withdraws(self, path: str, verdict: Verdict) -> bool:
+        return verdict.logged_out or self._leaves(path)
 
     def _wanted(self, path: str, held: Held, verdict: Verdict) -> Table | None:
         """The record that a copy should become, empty for none at all. None to leave it."""
         winner, login_format = verdict.winner, self.store.format
-        if verdict.logged_out or (path in self.leaving and path not in self.report.still_held):
+        if self._withdraws(path, verdict):
             return None if held.absent else login_format.withdrawn(held.record)
-        if not winner or not winner.login:
+        copy = self.ledger.copies[path]
+        if not winner or not winner.login or not allows(copy.allows, winner.login):
             return None
-        record = login_format.for_session(winner.login, held.record, self.store.slot)
+        # A session's own choice among several logins stands until the home's changes.
+        present = (
+            held.record if copy.selected == login_format.is_selected(winner.login.record) else {}
+        )
+        record = login_format.for_session(winner.login, present, self.store.slot)
         return None if record == held.record and not held.exposed else record
 
     def _push(self, path: str, copies: dict[str, Held], verdict: Verdict, wait: float) -> bool:
@@ -171,11 +194,12 @@ class Grant:
                 return False
             self._fail(path, error)
             return True
-        if path in self.leaving and path not in self.report.still_held:
+        copy = self.ledger.copies[path]
+        if self._leaves(path):
             del self.ledger.copies[path]
-        elif winner:
-            copy = self.ledger.copies[path]
+        elif winner and winner.login and allows(copy.allows, winner.login):
             copy.synced, copy.account = winner.version, winner.account
+            copy.selected = self.store.format.is_selected(winner.login.record)
         return True
 
     def give_up(self, path: str) -> None:
@@ -185,6 +209,8 @@ class Grant:
             self.ledger.copies[path] = Copy(allows=self.ledger.copies[path].allows)
             self.save()
             self.store.write_copy(path, self.store.format.withdrawn(held.record), Held())
+            if (name := self.store.format.account_file) and path not in self.leaving:
+                self.store.name_account(f"{path}/{name}", self.store.read_home())
 
     def forget(self, paths: Iterable[str]) -> None:
         for path in paths:
@@ -195,9 +221,15 @@ class Grant:
         """Make a session's login the home's."""
         held, home = self.store.read_copy(path), self.store.read_home()
         if held.login and not held.login.partial and held.version != home.version:
+            if not allows(self.ledger.copies[path].allows, held.login):
+                cause = f"`{session_of(path)}` signed in as {_who(held)}, which `account` forbids"
+                raise fault(Rule.WRONG_ACCOUNT, cause, "Change `account`, or use `--keep home`.")
             if home.login:
                 self._set_aside(home, f"the login of `{session_of(path)}` took its place")
-            self._bring_home(home, held)
+            try:
+                self._bring_home(home, held)
+            except Overtaken:
+                raise OSError(errno.EAGAIN, "it keeps changing", self.store.slot.path) from None
 
     def _set_aside(self, held: Held, why: str) -> None:
         place = set_aside(self.store.project, self.store.slot.kind, held.raw or b"")
@@ -212,8 +244,10 @@ class Grant:
         staged = self.store.slot.staged
         if record == self.store.format.withdrawn(held.record):
             self.report.note(path, staged, "delete", "login withdrawn")
-        elif path not in self.report.changes or staged not in self.report.changes[path]:
+        elif (earlier := self.report.changes.get(path, {}).get(staged)) is None:
             self.report.note(path, staged, "create" if held.absent else "update", "login")
+        elif earlier[0] == "delete":
+            self.report.note(path, staged, "update", "login")
 
     def _note_return(self, path: str) -> None:
         self.report.note(path, self.store.slot.staged, "update", "login, to the profile's home")
@@ -224,9 +258,13 @@ class Grant:
             self.report.diagnostics.append(sync_failure(home, error))
 
     def describe(self, home: Held, copies: dict[str, Held], verdict: Verdict) -> None:
-        for path in self.selected - self.leaving:
-            shown = verdict.winner if path in verdict.followers else copies.get(path)
-            login = shown.login if shown else None
+        for path in self.selected - self.leaving.difference(verdict.conflicts):
+            login = verdict.winner.login if verdict.winner and path in verdict.followers else None
+            if not login or not allows(self.ledger.copies[path].allows, login):
+                follows_logout = verdict.logged_out and path in verdict.followers
+                login = None if follows_logout else copies.get(path, Held()).login
+                if login and login.partial:
+                    login = self.store.read_copy(path, named=True).login
             state = "in conflict" if path in verdict.conflicts else self._condition(login)
             found = LoginState(state if path in copies else "cannot inspect")
             if login:
@@ -270,7 +308,7 @@ def _who(held: Held) -> str:
     assert held.login
     if held.login.is_key:
         return "an API key"
-    return (
-        " ".join(filter(None, (held.login.label, held.login.account and f"({held.login.account})")))
-        or "an unnamed account"
-    )
+    label, account = held.login.label, held.login.account
+    if label and account and label != account:
+        return f"{label} ({account})"
+    return label or account or "an unnamed account"

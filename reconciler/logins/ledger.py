@@ -22,6 +22,8 @@ class Copy:
     # The profile's `account` pattern.
     allows: str | None = None
     conflict: bool = False
+    # Whether the home had this login selected, among several, when mj last synced the copy.
+    selected: bool = True
 
 
 @dataclass
@@ -31,6 +33,8 @@ class Ledger:
     current: str | None = None
     token: str | None = None
     account: str | None = None
+    # Whether the home has ever held a login. Only then is an empty home a logout.
+    housed: bool = False
     # Every generation that has been in force, and the generations and tokens that were replaced.
     seen: list[str] = field(default_factory=list)
     spent: list[str] = field(default_factory=list)

@@ -1,9 +1,10 @@
 """Renews a login ahead of its expiry. Under the login's lock, mj is its only refresher."""
 
+import errno
 import os
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,20 +42,45 @@ def due_at(grant: Grant, home: Held) -> float:
 
 def renew(grant: Grant, environ: Mapping[str, str]) -> None:
     """Call it after a sync. The new login is pushed before any harness can take its own lock."""
+    ledger = grant.ledger
+    try:
+        grant.store.check_home_is_writable()
+        with _every_lock(grant):
+            # A session may have renewed it while mj waited for that session's lock.
+            current = grant.sync()[0]
+            due = due_at(grant, current) <= time.time()
+            if due and current.login and _spend(grant, current, current.login, environ):
+                grant.sync()
+                ledger.suspect, ledger.sent, ledger.renewed_at = None, None, time.time()
+                grant.report.renewed.append(grant.store.slot.home)
+    except OSError as error:
+        ledger.retry_at = time.time() + _RETRY_SECONDS
+        where = f"{error.filename}: " if isinstance(error.filename, str) else ""
+        _warn(grant, f"{where}{error.strerror}", "Put that right, and mj will try again.")
+    grant.save()
+
+
+@contextmanager
+def _every_lock(grant: Grant) -> Iterator[None]:
     with ExitStack() as held:
-        for home in (grant.store.slot.home, *sorted(grant.ledger.copies)):
-            held.enter_context(grant.store.locked(home, _LOCK_SECONDS))
+        held.enter_context(grant.store.locked(grant.store.slot.home, _LOCK_SECONDS))
+        for home in sorted(grant.ledger.copies):
+            try:
+                held.enter_context(grant.store.locked(home, _LOCK_SECONDS))
+            except OSError as error:
+                # One session whose lock is unusable must not let the login lapse for all.
+                if error.errno == errno.EBUSY:
+                    raise
         grant.all_locked = True
         held.callback(setattr, grant, "all_locked", False)
-        # A session may have renewed it while mj waited for that session's lock.
-        current = grant.sync()[0]
-        if current.login and due_at(grant, current) <= time.time():
-            if _spend(grant, current, current.login, environ):
-                grant.sync()
-                grant.ledger.suspect, grant.ledger.sent = None, None
-                grant.ledger.renewed_at = time.time()
-                grant.report.renewed.append(grant.store.slot.home)
-            grant.save()
+        yield
+
+
+def _warn(grant: Grant, why: str, remedy: str) -> None:
+    slot = grant.store.slot
+    cause = f"the login of {slot.home} was not renewed: {why}"
+    found = Diagnostic(Rule.LOGIN_NOT_RENEWED, cause, remedy, Place(Path(slot.path)))
+    grant.report.diagnostics.append(found)
 
 
 def recover(grant: Grant) -> None:
@@ -76,7 +102,6 @@ def _spend(grant: Grant, current: Held, login: Login, environ: Mapping[str, str]
     if (recipe := store.format.renewal(login, store.slot, environ)) is None:
         ledger.retry_at = time.time() + 3600
         return False
-    store.check_home_is_writable()
     doubt = ledger.suspect
     try:
         if isinstance(recipe, TokenRequest):
@@ -93,16 +118,15 @@ def _spend(grant: Grant, current: Held, login: Login, environ: Mapping[str, str]
             ledger.rejected, ledger.suspect = True, str(failure)
         else:
             remedy = "mj will not send this token again. If the agent is signed out, sign in again."
-        cause = f"the login of {store.slot.home} was not renewed: {failure}"
-        place = Place(Path(store.slot.path))
-        grant.report.diagnostics.append(Diagnostic(Rule.LOGIN_NOT_RENEWED, cause, remedy, place))
+        _warn(grant, str(failure), remedy)
         return False
     return True
 
 
 def _record_intent(grant: Grant, current: Held) -> None:
+    # Saved before it is assumed, so that a full disk leaves the token free for another try.
+    grant.shelf.save(grant.name, replace(grant.ledger, sent=current.token, suspect=_INTERRUPTED))
     grant.ledger.sent, grant.ledger.suspect = current.token, _INTERRUPTED
-    grant.save()
 
 
 def _by_request(grant: Grant, current: Held, login: Login, request: TokenRequest) -> None:
@@ -111,7 +135,8 @@ def _by_request(grant: Grant, current: Held, login: Login, request: TokenRequest
     store = grant.store
     with credentials.reserved(store.slot.path) as keep:
         _record_intent(grant, current)
-        record = store.format.renewed(login, request_tokens(request), time.time())
+        reply = request_tokens(request, store.format.final_statuses)
+        record = store.format.renewed(login, reply, time.time())
         try:
             keep(encode(record, current))
         except OSError:
@@ -134,12 +159,16 @@ def _by_command(
     command = replace(command, argv=(program, *arguments))
     with credentials.reserved(store.slot.path):
         _record_intent(grant, current)
+    failure = NotRenewed(f"`{' '.join(command.argv)}` stored no new login", Fate.UNKNOWN)
     try:
         run_renewal(command, {key: value for key, value in environ.items() if key not in unwanted})
-    finally:
-        # A sign-in may drop what else the file held, such as the logins of MCP servers.
-        after = store.read_home()
-        if after.login and (whole := current.record | after.record) != after.record:
-            store.write_home(whole, after)
+    except NotRenewed as reported:
+        # It clears the old login once it has the new: an error after that is about a later call.
+        if store.read_home().version == current.version or reported.fate is Fate.REJECTED:
+            failure = reported
+    after = store.read_home()
+    # What else the file held, such as the logins of MCP servers, is cleared with it.
+    if (whole := current.record | after.record) != after.record:
+        store.write_home(whole, after)
     if not after.login or after.version == current.version:
-        raise NotRenewed(f"`{' '.join(command.argv)}` stored no new login", Fate.UNKNOWN)
+        raise failure

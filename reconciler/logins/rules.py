@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from mj.reconciler.logins.ledger import Copy, Ledger
+from mj.reconciler.logins.ledger import Ledger
 from mj.reconciler.logins.store import Held, allows
 
 
@@ -21,7 +21,7 @@ class Verdict:
 
 
 def decide(ledger: Ledger, home: Held, copies: Mapping[str, Held], *, rotates: bool) -> Verdict:
-    verdict = Verdict(logged_out=home.absent and ledger.current is not None)
+    verdict = Verdict(logged_out=home.absent and ledger.housed)
     account = home.account if home.login else ledger.account
     seen, spent = set(ledger.seen), set(ledger.spent)
 
@@ -30,8 +30,14 @@ def decide(ledger: Ledger, home: Held, copies: Mapping[str, Held], *, rotates: b
 
     news: dict[str, Held] = {}
     for path, held in copies.items():
-        copy, login = ledger.copies.get(path, Copy()), held.login
-        if (
+        copy, login = ledger.copies[path], held.login
+        if home.login and not allows(copy.allows, home.login):
+            # It may not follow, and what it holds is no longer in the home.
+            if login and not login.partial and held.version != home.version:
+                verdict.conflicts.append(path)
+            else:
+                verdict.followers.append(path)
+        elif (
             not login
             or login.partial
             or held.version in seen
@@ -61,7 +67,7 @@ def decide(ledger: Ledger, home: Held, copies: Mapping[str, Held], *, rotates: b
 
     contenders: dict[str | None, Held] = {}
     # Descent beats time: a home that has not moved is no rival to a copy that moved on from it.
-    descend = all(ledger.copies.get(path, Copy()).synced == home.version for path in news)
+    descend = all(ledger.copies[path].synced == home.version for path in news)
     if home.login and not is_spent(home) and not (news and descend):
         contenders[None] = home
     contenders.update(news.items())
@@ -73,21 +79,14 @@ def decide(ledger: Ledger, home: Held, copies: Mapping[str, Held], *, rotates: b
     verdict.source = max(contenders, key=lambda path: _issued(contenders[path]))
     winner = verdict.winner = contenders[verdict.source]
     for path, held in news.items():
-        (verdict.followers if _same(held, winner.account, winner) else verdict.conflicts).append(
-            path
-        )
+        agrees = _same(held, winner.account, winner)
+        (verdict.followers if agrees else verdict.conflicts).append(path)
     rivals = [held for path, held in contenders.items() if path not in verdict.conflicts]
     if home.login and not rotates:
         rivals.append(home)  # A sign-in in a session is a grant of its own, not a descendant.
     verdict.losers += {
         held.version: held for held in rivals if held.version != winner.version
     }.values()
-    assert winner.login
-    verdict.followers = [
-        path
-        for path in verdict.followers
-        if allows(ledger.copies.get(path, Copy()).allows, winner.login)
-    ]
     return verdict
 
 
@@ -114,9 +113,10 @@ def _issued(held: Held) -> float:
     return held.login.issued if held.login else 0
 
 
-def advance(ledger: Ledger, verdict: Verdict) -> None:
+def advance(ledger: Ledger, home: Held, copies: Mapping[str, Held], verdict: Verdict) -> None:
     """Enter the verdict in the ledger. It is saved before any login is overwritten."""
     winner = verdict.winner
+    ledger.housed |= bool(home.login)
     replaced = [
         (held.version, held.token)
         for held in verdict.losers
@@ -127,9 +127,7 @@ def advance(ledger: Ledger, verdict: Verdict) -> None:
         if _same(winner, ledger.account):
             replaced.append((ledger.current, ledger.token))
         ledger.seen.append(winner.version)
-        if winner.token != ledger.token:
-            ledger.sent = None
-        ledger.current, ledger.token = winner.version, winner.token
+        ledger.current, ledger.token, ledger.sent = winner.version, winner.token, None
         ledger.suspect, ledger.rejected, ledger.renewed_at, ledger.retry_at = None, False, 0, 0
     if winner:
         ledger.account = winner.account or ledger.account
@@ -142,3 +140,6 @@ def advance(ledger: Ledger, verdict: Verdict) -> None:
         ]
     for path, copy in ledger.copies.items():
         copy.conflict = path in verdict.conflicts
+        # Whatever this copy holds next descends from the winner, even if the pass is cut short.
+        if winner and path in copies and copies[path].version == winner.version:
+            copy.synced, copy.account = winner.version, winner.account

@@ -22,6 +22,7 @@ from mj.schema.values import Table
 
 # How long Claude may take to name the account of a login that it has just written.
 _NAMING_SECONDS = 5
+_NAME_LOCK_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Held:
     exposed: bool = False
     # A sign-in so recent that its account is not written down yet.
     unnamed: bool = False
+    # The file that names the account, for a login that does not.
+    account_record: Table = field(default_factory=dict, repr=False)
 
 
 def pinned(slot: Slot) -> Slot:
@@ -78,13 +81,15 @@ class Store:
         account = safe.read(*named) if self.slot.account_path and raw else None
         return self.held(raw, account, safe.lstat(self._folder, self._name))
 
-    def read_copy(self, home: str) -> Held:
+    def read_copy(self, home: str, *, named: bool = False) -> Held:
+        """A partial copy's account is looked up only if `named`, since that file can be large."""
         info = safe.lstat(home, self.slot.staged)
         held = self.held(credentials.read(home, self.slot.staged, self.slot.row), None, info)
-        if held.login and not held.login.partial and (name := self.format.account_file):
+        name = self.format.account_file
+        if name and held.login and (named or not held.login.partial):
             held = self.held(held.raw, safe.read(home, name), info)
-            named = safe.lstat(home, name)
-            named_before = not named or named.st_mtime < held.modified
+            naming = safe.lstat(home, name)
+            named_before = not naming or naming.st_mtime < held.modified
             recent = abs(time.time() - held.modified) < _NAMING_SECONDS
             held = replace(held, unnamed=named_before and recent)
         return held
@@ -93,7 +98,8 @@ class Store:
         if raw is None:
             return Held()
         record, modified = load_record(raw), info.st_mtime if info else 0
-        if (login := self.format.parse(record, self.slot, load_record(account))) is None:
+        account_record = load_record(account)
+        if (login := self.format.parse(record, self.slot, account_record)) is None:
             whole = bool(record) or raw.strip() == b"{}"
             absent = whole and self.format.is_absent(record, self.slot)
             return Held(raw, record, absent=absent, modified=modified)
@@ -109,6 +115,7 @@ class Store:
             account=version if login.is_key else self._digest(login.account),
             modified=modified,
             exposed=bool(info and info.st_mode & 0o077) and self.slot.row is None,
+            account_record=account_record,
         )
 
     def _digest(self, text: str | None) -> str | None:
@@ -135,6 +142,17 @@ class Store:
         # A copy that a power cut damages is repaired from the home, so it needs no flush.
         data = encode(record, source) if record else None
         credentials.write(home, self.slot.staged, self.slot.row, data, durable=False)
+
+    def name_account(self, path: str, source: Held) -> None:
+        """The account's name moves with its login, or the login would pass for someone else's."""
+        if (key := self.format.account_key) is None or key not in source.account_record:
+            return
+        folder, name = os.path.split(path)
+        with locks.harness_lock(folder, f"{name}.lock", _NAME_LOCK_SECONDS, _NAME_LOCK_SECONDS):
+            raw = safe.read(folder, name)
+            if (record := load_record(raw)) or (raw or b"").strip() in (b"", b"{}"):
+                named = record | {key: source.account_record[key]}
+                safe.replace(folder, name, encode(named, Held()))
 
     @contextmanager
     def locked(self, home: str, wait: float) -> Iterator[None]:

@@ -50,9 +50,15 @@ class Logins:
     def preview(self, claims: Mapping[str, Claim]) -> LoginReport:
         """What `sync` would do. It writes nothing and takes no lock."""
         report = LoginReport()
-        for name, members in self._members(claims).items():
-            with _reporting(members, report):
-                self._grant(name, members, claims, report).preview()
+        vacating: dict[tuple[str, str | None], set[str]] = {}
+        for batch in _in_order(self._members(claims)):
+            for name, members in batch.items():
+                place = vacating.setdefault((members.slot.staged, members.slot.row), set())
+                with _reporting(members, report):
+                    grant = self._grant(name, members, claims, report)
+                    grant.vacating = members.staying & place
+                    grant.preview()
+                place |= members.leaving
         return report
 
     def sync(
@@ -63,26 +69,22 @@ class Logins:
         found = self._members(claims)
         if only is not None:
             touched = set(only)
-            found = {n: m for n, m in found.items() if not touched.isdisjoint(m.files())}
+            found = {n: m for n, m in found.items() if m.leaving or touched.intersection(m.files())}
 
-        def sync_one(name: str) -> None:
-            with self._locked(name, found[name], claims, report) as grant:
+        def sync_one(name: str, members: _Members) -> None:
+            with self._locked(name, members, claims, report) as grant:
                 self._sync_grant(grant, claims, renew)
 
-        # A home gives up its old login before it gets another in the same file.
-        for batch in (
-            [n for n in found if found[n].leaving],
-            [n for n in found if not found[n].leaving],
-        ):
+        for batch in _in_order(found):
             if renew and batch:
                 from concurrent.futures import ThreadPoolExecutor
 
                 # Off the main thread, so that Ctrl-C cannot fall between a reply and its write.
                 with ThreadPoolExecutor(16) as pool:
-                    list(pool.map(sync_one, batch))
+                    list(pool.map(sync_one, batch, batch.values()))
             else:
-                for name in batch:
-                    sync_one(name)
+                for name, members in batch.items():
+                    sync_one(name, members)
         return report
 
     def files(self, claims: Mapping[str, Claim]) -> set[str]:
@@ -121,7 +123,9 @@ class Logins:
         if slot not in self._seeds or (known and home in known.copies):
             self._seeds[slot] = Held()
             with self._locked(name, _Members(slot), {}, LoginReport()) as grant:
-                self._seeds[slot] = grant.sync()[2].winner or Held()
+                # Setting a login aside is left to the sync that follows, which can report it.
+                if not grant.look()[2].losers:
+                    self._seeds[slot] = grant.sync()[2].winner or Held()
         return self._seeds[slot]
 
     def _sync_grant(self, grant: Grant, claims: Mapping[str, Claim], renew: bool) -> None:
@@ -185,8 +189,18 @@ class Logins:
     def _locked(
         self, name: str, members: _Members, claims: Mapping[str, Claim], report: LoginReport
     ) -> Iterator[Grant]:
-        with locks.exclusive(self.shelf.lock_path(name)), _reporting(members, report):
+        # Rows share their files with other rows, so they share a lock too.
+        lock = self.shelf.lock_path(members.slot.kind if members.slot.row else name)
+        with locks.exclusive(lock), _reporting(members, report):
             yield self._grant(name, members, claims, report)
+
+
+def _in_order(found: Mapping[str, _Members]) -> list[dict[str, _Members]]:
+    """Every home gives up its old login before any gets another in the same file."""
+    return [
+        {name: _Members(m.slot, leaving=m.leaving) for name, m in found.items() if m.leaving},
+        {name: _Members(m.slot, staying=m.staying) for name, m in found.items() if m.staying},
+    ]
 
 
 def _name(slot: Slot) -> str:
@@ -201,5 +215,5 @@ def _reporting(members: _Members, report: LoginReport) -> Iterator[None]:
     except OSError as error:
         report.diagnostics.append(sync_failure(members.slot.home, error))
         report.still_held |= members.leaving
-        for home in members.staying:
+        for home in members.staying | members.leaving:
             report.states.setdefault(home, []).append(LoginState("cannot inspect"))

@@ -33,6 +33,8 @@ def _name(slot: Slot) -> str:
 
 
 class KimiLogin(LoginFormat):
+    final_statuses = (401, 403)
+
     def parse(self, record: Table, slot: Slot, account_record: Table) -> Login | None:
         if not (access := text(record.get("access_token"))):
             return None
@@ -54,11 +56,13 @@ class KimiLogin(LoginFormat):
         return max(300, (number(login.record.get("expires_in")) or 0) / 2) + 120
 
     def renewal(self, login: Login, slot: Slot, environ: Mapping[str, str]) -> TokenRequest | None:
-        override = environ.get("KIMI_CODE_OAUTH_HOST") or environ.get("KIMI_OAUTH_HOST")
-        if not (issuer := override or _ISSUERS.get(_name(slot))):
-            return None
-        url = f"{issuer.rstrip('/')}/api/oauth/token"
-        return TokenRequest(url, refresh_fields(_CLIENT_ID, login))
+        override = environ.get("KIMI_CODE_OAUTH_HOST") or environ.get("KIMI_OAUTH_HOST") or ""
+        issuer, own = override.rstrip("/"), _ISSUERS.get(_name(slot), "")
+        # A variable that picks one region must not send the other's token there.
+        if not issuer or (own and issuer in _ISSUERS.values()):
+            issuer = own
+        fields = refresh_fields(_CLIENT_ID, login)
+        return TokenRequest(f"{issuer}/api/oauth/token", fields) if issuer else None
 
     def renewed(self, login: Login, reply: Table, now: float) -> Table:
         names = ("access_token", "refresh_token", "expires_in", "scope", "token_type")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.base import Harness
-from mj.renderers.logins import LoginFormat, claims, identity, load_record, number, opaque, text
+from mj.renderers.logins import LoginFormat, claims, identity, number, opaque, text
 from mj.schema.desired import File, KeyRules, Policy
 from mj.schema.diagnostics import Rule
 from mj.schema.documents import place_in
@@ -60,6 +60,12 @@ class OpenCodeLogin(LoginFormat):
 
     def is_absent(self, record: Table, slot: Slot) -> bool:
         return "integrationID" not in record and slot.member not in record
+
+    def is_selected(self, record: Table) -> bool:
+        return bool(record.get("active", True))
+
+    def for_session(self, login: Login, present: Table, slot: Slot) -> Table:
+        return login.record | {"active": present.get("active", login.record.get("active", True))}
 
     def for_home(self, login: Login, present: Table, slot: Slot) -> Table:
         value = login.record["value"]
@@ -150,7 +156,8 @@ class OpenCode(Harness):
         integrations = set(facts.login_rows.values())
         for folder in () if _LEGACY_MIGRATION in facts.migrations else _data_folders(draft):
             path = folder / "auth.json"
-            for member in sorted(load_record(draft.read(path))):
+            legacy = draft.parse(path, "json")
+            for member in sorted(legacy.value if legacy else ()):
                 if (integration := member.rstrip("/")) not in integrations:
                     integrations.add(integration)
                     row = f"cred_mjolnir_{integration.encode(errors='replace').hex()}"
