@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -15,9 +14,9 @@ from mj.reconciler.jobs import JobMaker
 from mj.reconciler.logins.sync import Logins
 from mj.reconciler.plan import Plan, SessionPlan
 from mj.reconciler.project import Project, write_failure
-from mj.reconciler.state import HomeId, Recorded
+from mj.reconciler.state import Applied, HomeId, Recorded
 from mj.reconciler.survey import Survey
-from mj.schema.diagnostics import Diagnostic, Rule, fault
+from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
 
 # Up to this many files are flushed one by one. More are flushed together with their file system.
 _FEW_FILES = 24
@@ -47,19 +46,27 @@ def apply(survey: Survey, terms: Terms) -> Plan:
     """Returns the plan as it was carried out. `survey` is brought up to date on the way."""
     survey.project.prepare_data()
     while True:
+        before = _last_applied(survey)
         project = survey.compile().project
         with project.writing(terms.on_wait, move=terms.move):
-            # Another writer may have applied a newer config while this one waited.
-            if terms.last_good or not project.config_changed():
+            # Another writer may have applied a newer config or source while this one waited.
+            outdated = not terms.last_good and project.config_changed()
+            if not outdated and _last_applied(survey) == before:
                 plan = _Writer(survey, terms).run()
                 break
-        survey.project, survey.outcomes = project.reopen(), {}
+        survey.project, survey.outcomes = project.reopen() if outdated else project, {}
 
     # Outside the writer's lock, because a login's lock can be held across a renewal.
     logins = Logins(project).sync(survey.claims(plan))
     survey.add_logins(plan, logins)
     _retire(project, plan, logins.still_held, terms)
     return plan
+
+
+def _last_applied(survey: Survey) -> dict[HomeId, Applied]:
+    selection = survey.selection()
+    wanted = {session.id for session in selection.wanted()}
+    return {h: row.applied[-1] for h, row in selection.recorded.items() if h.session in wanted}
 
 
 def _retire(project: Project, plan: Plan, holding_logins: set[str], terms: Terms) -> None:
@@ -95,11 +102,9 @@ class _Writer:
         self.diagnostics: list[Diagnostic] = []
 
     def run(self) -> Plan:
-        recovered = self._recover()
         plan = self.survey.plan(unattended=self.terms.unattended)
         self._check(plan, self.terms.approved)
-        for entry in plan.sessions:
-            entry.set_aside = recovered.get(entry.id, [])
+        plan = self._recover(plan)
         todo = self._admit(plan.sessions)
         for _ in range(_ATTEMPTS):
             if not (overtaken := self._write(todo)):
@@ -111,17 +116,35 @@ class _Writer:
         plan.diagnostics += self.diagnostics
         return plan
 
-    def _recover(self) -> dict[str, list[tuple[str, str]]]:
+    def _recover(self, plan: Plan) -> Plan:
         """Clear up after a killed apply. With the lock held, any build folder is such a one."""
-        project, recovered = self.project, {}
-        work = f"{project.folder}/work"
-        for name in os.listdir(work) if os.path.isdir(work) else ():
-            if os.path.lexists(f"{work}/{name}/build"):
-                home = HomeId(*name.rsplit(".", 1))
-                with suppress(OSError):  # It is reported when that session is next written.
-                    moved = publish.settle(project.home(home), project.work(home), project.key)
-                    recovered[home.session] = moved
-        return recovered
+        project, work = self.project, f"{self.project.folder}/work"
+        homes = [
+            HomeId(*name.rsplit(".", 1))
+            for name in (os.listdir(work) if os.path.isdir(work) else ())
+            if os.path.lexists(f"{work}/{name}/build")
+        ]
+        # Any other session waits for its own apply, which can say what it sets aside.
+        planned = {entry.home for entry in plan.sessions if entry.kind}
+        others = project.state.sessions().keys() - planned if homes else set()
+        moved: dict[HomeId, list[tuple[str, str]]] = {}
+        failed: dict[HomeId, OSError] = {}
+        for home in set(homes) - others:
+            try:
+                paths = project.home(home), project.work(home)
+                publish.settle(*paths, project.key, moved.setdefault(home, []), after_kill=True)
+            except OSError as error:
+                failed[home] = error
+        if moved:
+            plan = self.survey.plan(unattended=self.terms.unattended)
+        for entry in filter(lambda entry: entry.kind, plan.sessions):
+            entry.set_aside = moved.get(entry.home, [])
+            unsettled = entry.recorded and not entry.recorded.settled
+            if entry.home in failed:
+                self._fail(entry, failed[entry.home])
+            elif entry.action == "none" and (unsettled or entry.home in moved):
+                entry.action, entry.note = "update", "an interrupted apply is cleared up"
+        return plan
 
     def _check(self, plan: Plan, approved: Mapping[str, str] | None) -> None:
         if approved is not None and (differing := approved.items() ^ plan.approval().items()):
@@ -159,12 +182,8 @@ class _Writer:
 
     def _write(self, entries: list[SessionPlan]) -> list[SessionPlan]:
         """Build, flush, record the intent, publish, record the result. Returns those overtaken."""
-        maker, state, key = (
-            JobMaker(self.project, self.moment),
-            self.project.state,
-            self.project.key,
-        )
-        jobs = [(entry, maker.job(entry)) for entry in entries if entry.changes or not entry.exists]
+        maker, key = JobMaker(self.project, self.moment), self.project.key
+        jobs = [(entry, maker.job(entry)) for entry in entries if _is_written(entry)]
         total = sum(map(_size, (job for _, job in jobs)))
         few = total <= _FEW_FILES
         ready, overtaken = [], []
@@ -175,7 +194,7 @@ class _Writer:
                 syscalls.flush_file_system(str(self.project.folder))
                 # Files younger than a clock tick could not be entered in the index.
                 time.sleep(max(0, built_at + CLOCK_TICK_NS - time.time_ns()) / 1e9)
-            state.save(_record(entry, settled=False) for entry, _, _ in ready)
+            self.project.state.save(_record(entry, settled=False) for entry, _, _ in ready)
             for entry, job, built in ready:
                 try:
                     if not publish.publish(job, built, key):
@@ -187,22 +206,32 @@ class _Writer:
         finally:
             for entry, job in jobs:
                 try:
-                    entry.set_aside = entry.set_aside + publish.settle(
-                        job["home"], job["work"], key
-                    )
+                    publish.settle(job["home"], job["work"], key, entry.set_aside)
                 except OSError as error:
                     self._fail(entry, error)
-        if not few:
-            syscalls.flush_file_system(str(self.project.folder))
+        # The homes have changed by now, so a failure must not swallow the report of that.
+        try:
+            if not few:
+                syscalls.flush_file_system(str(self.project.folder))
+            self._record_result(entries, overtaken)
+        except OSError as error:
+            self.diagnostics.append(write_failure(error, "the apply was not recorded"))
+        except Fault as failure:
+            self.diagnostics += failure.diagnostics
+        return overtaken
 
+    def _record_result(self, entries: list[SessionPlan], overtaken: list[SessionPlan]) -> None:
         again = {entry.id for entry in overtaken}
         done = [entry for entry in entries if entry.action != "blocked" and entry.id not in again]
-        rows = [row for entry in done if (row := _record(entry, settled=True)) != entry.recorded]
+        rows = [
+            row
+            for entry in done
+            if (row := _record(entry, settled=True)) != entry.recorded or _is_written(entry)
+        ]
         # An overtaken home is untouched, so its intent is taken back.
         rows += [entry.recorded for entry in overtaken if entry.recorded]
         changed = [entry for entry in done if entry.pending]
-        state.save(rows, history.event(self.project, self.terms.command, changed))
-        return overtaken
+        self.project.state.save(rows, history.event(self.project, self.terms.command, changed))
 
     def _build(
         self, jobs: list[tuple[SessionPlan, Job]], contents: build.Contents, total: int, few: bool
@@ -224,8 +253,14 @@ class _Writer:
         return ready
 
     def _fail(self, entry: SessionPlan, error: OSError) -> None:
+        if entry.action != "blocked":
+            subject = f"the session `{entry.id}` was not applied"
+            self.diagnostics.append(write_failure(error, subject))
         entry.action = "blocked"
-        self.diagnostics.append(write_failure(error, f"the session `{entry.id}` was not applied"))
+
+
+def _is_written(entry: SessionPlan) -> bool:
+    return bool(entry.changes) or not entry.exists
 
 
 def _size(job: Job) -> int:

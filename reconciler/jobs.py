@@ -75,16 +75,30 @@ class JobMaker:
 
     def _swaps(self, entry: SessionPlan, files: _Files) -> Iterator[Swap]:
         assert entry.compiled
-        trees: dict[str, list[str]] = {}
+        trees: dict[str, list[Change]] = {}
         # Removals go first, since a folder may take a removed file's place.
         for change in sorted(entry.changes, key=lambda change: change.action != "delete"):
             if (top := change.path.partition("/")[0]) in entry.compiled.harness.mirrored:
-                trees.setdefault(top, []).append(change.path)
+                trees.setdefault(top, []).append(change)
             elif change.action == "delete":
                 yield Swap(path=change.path, files={})
             else:
                 yield Swap(path=change.path, files={change.path: files[change.path]})
         for changed in trees.values():
-            root = os.path.commonpath(changed)
-            below = {p: file for p, file in files.items() if p == root or p.startswith(f"{root}/")}
-            yield Swap(path=root, files=below)
+            root = _swap_root(changed, files)
+            yield Swap(path=root, files=_below(root, files))
+
+
+def _swap_root(changes: list[Change], files: _Files) -> str:
+    """The smallest entry that holds the changes. A folder comes and goes with its only content."""
+    root = os.path.commonpath([change.path for change in changes])
+    if all(change.action != "update" for change in changes):
+        count = len(_below(root, files))
+        while "/" in (parent := os.path.dirname(root)) and len(_below(parent, files)) == count:
+            root = parent
+    return root
+
+
+def _below(root: str, files: _Files) -> _Files:
+    inside = f"{root}/"
+    return {path: file for path, file in files.items() if path == root or path.startswith(inside)}

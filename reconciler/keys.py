@@ -69,8 +69,8 @@ def merge(
         return _digest(key, value, document, secret) in (record.get(name) for record in applied)
 
     for name in dict.fromkeys(name for record in applied for name in record if name not in wanted):
-        spelt, _, element = name.rpartition("]")
-        key: Key = tuple(json.loads(spelt + "]"))
+        start, _, element = name.rpartition("]")
+        key: Key = tuple(json.loads(start + "]"))
         key, whole = _dropped_part(key, document)
         before = editor.get(key)
         if before is ABSENT:
@@ -111,6 +111,12 @@ def merge(
         order = {canonical(item): index for index, item in enumerate(lookup(document.value, *key))}
         editor.set(key, sorted(editor.get(key), key=lambda i: order.get(canonical(i), len(order))))
     return Merge(editor.value, changes)
+
+
+def spelt(edit: KeyChange, document: Document) -> str:
+    """Equal for two changes that do the same."""
+    ordered = matches(edit.key, document.rules.ordered)
+    return canonical([edit.key, edit.before, edit.after], ordered=ordered)
 
 
 def additions(document: Document, live: Table) -> Iterator[Key]:

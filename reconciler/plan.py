@@ -93,4 +93,9 @@ class Plan:
 
     def approval(self) -> dict[str, str]:
         """What an apply must find again for this plan to still hold."""
-        return {f"{s.id}/{s.kind}": s.fingerprint for s in self.sessions if s.fingerprint}
+        # The profile's home says whose login a session gets, even if no file would change.
+        return {
+            f"{s.id}/{s.kind}": f"{s.fingerprint} {s.compiled and s.compiled.desired.home}"
+            for s in self.sessions
+            if s.fingerprint or (s.compiled and s.declared)
+        }

@@ -222,7 +222,7 @@ class Planner:
         seen = [
             (
                 change.path,
-                [(edit.key, canonical([edit.before, edit.after])) for edit in change.keys],
+                [keys.spelt(edit, desired.documents[change.path]) for edit in change.keys],
             )
             if change.path in desired.documents
             else change[:4]

@@ -15,7 +15,7 @@ _CREDENTIAL_NAME = re.compile(
 # These name a variable or a store; they hold no secret themselves.
 _POINTERS = re.compile(r"(?i)^env_key$|_env_var$|_store$")
 _SECRET_TABLES = {"env", "environment", "headers", "http_headers", "custom_headers", "set"}
-_SECRET_TABLES |= {"query_params", "httpheaders"}
+_SECRET_TABLES |= {"query_params", "httpheaders", "secrets", "credentials", "tokens", "passwords"}
 
 _TOKEN_SHAPE = re.compile(
     r"\b(?:(?:sk|pk|rk|xai|gsk|hf|npm|glpat|gh[pousr]|github_pat|xox[a-z])[-_][\w-]{8,}"
@@ -26,10 +26,18 @@ _URL_USER = re.compile(r"(?<=://)[^\s/]{1,2000}(?=@)")
 _URL_QUERY = re.compile(r"(://[^\s?#]{1,2000}[?#])[^\s\"'`)>]+")
 _ASSIGNED = re.compile(
     rf"""(?ix)(
-        (?:{_NAME}|authorization|cookie|[_-]key\b)[\w-]{{0,40}}["']?[ \t]{{0,9}}[:=][ \t]{{0,9}}
+        (?:{_NAME}|authorization|cookie|[_-](?:key|pat|pass|pwd|auth)\b)
+        [\w-]{{0,40}}["']?[ \t]{{0,9}}[:=][ \t]{{0,9}}
         (?:(?:bearer|basic|token)[ \t])?
       | --[\w-]{{0,40}}(?:{_NAME}|key)[ \t] | \bbearer[ \t]
     )(?:"[^"]*"|'[^']*'|[^\s"']+)"""
+)
+# A header, a variable or a user's password, given as an option of a command.
+_OPTION = re.compile(
+    r"""(?x)((?<![\w-])(?:
+        (?:-H|--header)[ =]?(?=["']?[\w-]{1,80}:) | (?:-e|--env)[ =]?["']?\w{1,80}=
+      | (?:-u|--user)[ =]["']?[\w.@-]{1,80}:
+    ))(?:"[^"]*"|'[^']*'|[\w-]{1,80}:[ ][^\s"']+|[^\s"']+)"""
 )
 _VARIABLE = re.compile(r"""^(\s*(?:export \w+=|[A-Z][A-Z0-9]*_[A-Z0-9_]+["']?\s*[:=]\s*))\S.*""")
 
@@ -40,7 +48,7 @@ def is_credential_name(name: str) -> bool:
 
 def is_secret_key(key: Location) -> bool:
     names = [part for part in key if isinstance(part, str)]
-    return any(name.lower() in _SECRET_TABLES for name in names[:-1]) or any(
+    return any(name.lower() in _SECRET_TABLES for name in names) or any(
         map(is_credential_name, names[-1:])
     )
 
@@ -64,7 +72,8 @@ class Masker:
         for secret in self._known:
             text = text.replace(secret, MASK)
         text = _URL_QUERY.sub(rf"\1{MASK}", _URL_USER.sub(MASK, text))
-        return _ASSIGNED.sub(rf"\1{MASK}", _TOKEN_SHAPE.sub(MASK, text))
+        text = _ASSIGNED.sub(rf"\1{MASK}", _TOKEN_SHAPE.sub(MASK, text))
+        return _OPTION.sub(rf"\1{MASK}", text)
 
     def line(self, line: str) -> str:
         """A line of a script or of front matter, where any variable may hold a secret."""

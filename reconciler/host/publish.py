@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import stat
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
 from . import safe, syscalls
@@ -15,6 +17,7 @@ from .scan import LITTER, folders_above
 
 # The name that replaced content takes where it cannot be exchanged in one step.
 _OLD = ".old"
+_LOCK_SECONDS = 15
 
 
 def publish(job: Job, built: dict[str, tuple[Stamp, str]], key: bytes) -> bool:
@@ -27,7 +30,7 @@ def publish(job: Job, built: dict[str, tuple[Stamp, str]], key: bytes) -> bool:
     else:
         with ExitStack() as held:
             for path, stale_after in job["locks"]:
-                held.enter_context(harness_lock(home, path, stale_after, wait=15))
+                held.enter_context(harness_lock(home, path, stale_after, _LOCK_SECONDS))
             if any(_fingerprint(home, path, key) != was for path, was in job["expected"].items()):
                 return False
             build = held.enter_context(safe.closing(os.open(f"{work}/build", safe.FOLDER)))
@@ -61,40 +64,76 @@ def _fingerprint(root: str, path: str, key: bytes) -> str:
 def _swap_in(build: int, slot: str, home: str, path: str) -> None:
     with safe.parent_of(home, path, create=True) as (folder, name):
         with suppress(FileNotFoundError):
+            _make_movable(folder, name)
             if syscalls.exchange(build, slot, folder, name):
                 return
-            kinds = (os.lstat(slot, dir_fd=build), os.lstat(name, dir_fd=folder))
-            if all(stat.S_ISREG(info.st_mode) for info in kinds):
-                # A second name keeps the old file, so that the rename below can replace it.
-                os.link(name, slot + _OLD, src_dir_fd=folder, dst_dir_fd=build)
-            else:
+            if not _keep_by_link(build, slot, folder, name):
                 os.rename(name, slot + _OLD, src_dir_fd=folder, dst_dir_fd=build)
         os.rename(slot, name, src_dir_fd=build, dst_dir_fd=folder)
 
 
+def _keep_by_link(build: int, slot: str, folder: int, name: str) -> bool:
+    """A second name keeps an old file, so that one rename can replace it."""
+    kinds = (os.lstat(slot, dir_fd=build), os.lstat(name, dir_fd=folder))
+    if not all(stat.S_ISREG(info.st_mode) for info in kinds):
+        return False
+    try:
+        os.link(name, slot + _OLD, src_dir_fd=folder, dst_dir_fd=build, follow_symlinks=False)
+    except OSError as error:
+        if error.errno in (errno.EPERM, *syscalls.UNSUPPORTED):
+            return False
+        raise
+    return True
+
+
+def _make_movable(folder: int, name: str) -> None:
+    """A folder cannot be given another parent unless it is writable itself."""
+    mode = os.lstat(name, dir_fd=folder).st_mode
+    if stat.S_ISDIR(mode) and not mode & stat.S_IWUSR:
+        with safe.closing(os.open(name, safe.FOLDER, dir_fd=folder)) as descriptor:
+            os.fchmod(descriptor, mode | stat.S_IWUSR)
+
+
 def _take_out(build: int, slot: str, home: str, path: str) -> None:
     with safe.if_there(), safe.parent_of(home, path) as (folder, name):
+        _make_movable(folder, name)
         os.rename(name, slot + _OLD, src_dir_fd=folder, dst_dir_fd=build)
 
 
-def settle(home: str, work: str, key: bytes) -> list[tuple[str, str]]:
+def settle(
+    home: str,
+    work: str,
+    key: bytes,
+    displaced: list[tuple[str, str]] | None = None,
+    *,
+    after_kill: bool = False,
+) -> list[tuple[str, str]]:
     """Empty the build folder, in whatever state it was left.
 
-    Returns the content that was set aside, as (path in the home, where it is now).
+    Returns the content that was set aside, as (path in the home, where it is now). A caller that
+    passes that list as `displaced` has it even if a later step fails.
     """
-    build, displaced = f"{work}/build", []
+    build, displaced = f"{work}/build", [] if displaced is None else displaced
     try:
         journal = json.loads(safe.read(build, "journal") or b"")
     except ValueError:
-        journal = {"swaps": [], "ours": {}}  # Nothing is swapped before the journal is whole.
+        # Nothing is swapped before the journal is whole.
+        journal = {"swaps": [], "ours": {}, "locks": []}
+    for path, stale_after in journal["locks"] if after_kill else ():
+        if safe.lstat(home, path):
+            with harness_lock(home, path, stale_after, _LOCK_SECONDS):
+                pass  # Taking a lock over clears one that the killed apply held.
     our_folders = folders_above(journal["ours"])
     for number, (path, new_inode) in enumerate(journal["swaps"]):
         slot = str(number)
         waiting = (info := safe.lstat(build, slot)) is not None and info.st_ino == new_inode
-        if waiting and safe.lstat(build, slot + _OLD) and not safe.lstat(home, path):
-            # The kill fell between two renames.
-            with safe.closing(os.open(build, safe.FOLDER)) as folder:
-                _swap_in(folder, slot, home, path)
+        if waiting and (kept := safe.lstat(build, slot + _OLD)):
+            # The swap stopped between its two steps.
+            if (live := safe.lstat(home, path)) is None:
+                with safe.closing(os.open(build, safe.FOLDER)) as folder:
+                    _swap_in(folder, slot, home, path)
+            elif os.path.samestat(kept, live):
+                continue
         for old in (slot + _OLD,) if waiting else (slot + _OLD, slot):
             _carry_across(build, old, home, path, journal["untouched"])
             displaced += _set_aside(build, old, path, journal, our_folders, key)
@@ -120,30 +159,33 @@ def _carry_across(build: str, old: str, home: str, path: str, untouched: list[st
 
 def _set_aside(
     build: str, held: str, path: str, job: Job, our_folders: set[str], key: bytes
-) -> list[tuple[str, str]]:
+) -> Iterator[tuple[str, str]]:
     """`held` is where the content that was at `path` lies in the build folder."""
     if (info := safe.lstat(build, held)) is None:
-        return []
+        return
     if stat.S_ISDIR(info.st_mode):
-        os.chmod(f"{build}/{held}", info.st_mode | 0o700)
+        if ~info.st_mode & 0o700:
+            os.chmod(f"{build}/{held}", info.st_mode | 0o700)
         names = sorted(set(os.listdir(f"{build}/{held}")) - LITTER)
         if path in our_folders or not names:
-            return [
-                moved
-                for name in names
-                for moved in _set_aside(
-                    build, f"{held}/{name}", f"{path}/{name}", job, our_folders, key
-                )
-            ]
+            for name in names:
+                inner = f"{held}/{name}", f"{path}/{name}"
+                yield from _set_aside(build, *inner, job, our_folders, key)
+            return
     elif _fingerprint(build, held, key) in job["ours"].get(path, ()):
-        return []
-    return [(path, move_aside(f"{build}/{held}", f"{job['aside']}/{path}"))]
+        return
+    yield path, _move_aside(f"{build}/{held}", job["aside"], path)
 
 
-def move_aside(source: str, target: str) -> str:
+def _move_aside(source: str, aside: str, path: str) -> str:
+    # What was set aside a moment ago may be in the way, and may be a link.
+    while os.path.lexists(f"{aside}/{path}") or any(
+        (info := safe.lstat(aside, folder)) and not stat.S_ISDIR(info.st_mode)
+        for folder in folders_above([path])
+    ):
+        aside += "~"
+    target = f"{aside}/{path}"
     safe.make_private_folders(os.path.dirname(target))
-    while os.path.lexists(target):
-        target += "~"
     os.rename(source, target)
     return target
 
@@ -151,5 +193,5 @@ def move_aside(source: str, target: str) -> str:
 def _prune(home: str, path: str) -> None:
     with suppress(OSError):
         while path := path.rpartition("/")[0]:
-            with safe.parent_of(home, path) as (folder, name):
+            with safe.if_there(), safe.parent_of(home, path) as (folder, name):
                 os.rmdir(name, dir_fd=folder)

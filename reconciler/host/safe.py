@@ -126,17 +126,21 @@ def make_private_folders(path: str) -> None:
             os.mkdir(path, 0o700)
 
 
+def _open_up(folder: str) -> None:
+    if stat.S_ISDIR(mode := os.lstat(folder).st_mode) and ~mode & 0o700:
+        os.chmod(folder, 0o700)
+
+
 def remove_tree(path: str) -> None:
     """Remove whatever is at `path`, read-only folders included."""
     with if_there():
         if stat.S_ISDIR(os.lstat(path).st_mode):
             import shutil
 
-            os.chmod(path, 0o700)
+            _open_up(path)
             for parent, folders, _ in os.walk(path):
-                for folder in (os.path.join(parent, name) for name in folders):
-                    if not os.path.islink(folder) and not os.access(folder, os.R_OK | os.W_OK):
-                        os.chmod(folder, 0o700)
+                for name in folders:
+                    _open_up(os.path.join(parent, name))
             shutil.rmtree(path)
         else:
             os.unlink(path)

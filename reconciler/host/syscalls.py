@@ -12,7 +12,7 @@ from . import safe
 
 # RENAME_EXCHANGE on Linux, RENAME_SWAP on macOS.
 _SWAP = 2
-_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
 @cache
@@ -37,7 +37,7 @@ def exchange(folder: int, name: str, other_folder: int, other_name: str) -> bool
     try:
         _check(call(folder, os.fsencode(name), other_folder, os.fsencode(other_name), _SWAP))
     except OSError as error:
-        if error.errno in _UNSUPPORTED:
+        if error.errno in UNSUPPORTED:
             return False
         raise
     return True
