@@ -1,0 +1,86 @@
+"""Times mj beside chezmoi and rsync, and prints a Markdown table. It needs Linux.
+
+To add a row, write a function that yields `Result`s and enter it in ROWS.
+"""
+
+import argparse
+import compileall
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import mj
+from benchmarks import commands, watching
+from benchmarks.scene import PROGRAMS, Bench
+
+ROWS = {
+    "first-apply": commands.first_apply,
+    "plan": commands.plan,
+    "edit": commands.edit,
+    "small-plan": commands.small_plan,
+    "exec": commands.execute,
+    "watch-rotation": watching.rotation,
+    "watch-edit": watching.edit,
+    "watch-idle": watching.idle,
+    "large-plan": commands.large_plan,
+}
+HEADER = ("What", "mj", "mj's peak memory", "Beside", "mj / that", "Target")
+
+
+def output(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def hardware(folder):
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    file_system = output("df", "--output=fstype", folder).split()[-1]
+    versions = [
+        f"{name} {re.search(r'[0-9]+[.][0-9.]+', output(program, '--version'))[0]}"
+        for name, program in PROGRAMS.items()
+    ]
+    return (
+        f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores, "
+        f"{memory:.0f} GiB, {file_system}, Linux {platform.release()}, "
+        f"Python {platform.python_version()}, {', '.join(versions)}."
+    )
+
+
+def show(cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(ROWS)} (default: all)")
+    parser.add_argument("--repeat", type=int, default=3, help="runs for each median (default: 3)")
+    parser.add_argument("--folder", help="where the scratch folder goes (default: $TMPDIR)")
+    args = parser.parse_args()
+    if unknown := set(args.rows) - ROWS.keys():
+        parser.error(f"there is no row {min(unknown)}: choose from {', '.join(ROWS)}")
+    if args.repeat < 1:
+        parser.error("--repeat must be at least 1")
+    if missing := [str(program) for program in PROGRAMS.values() if not program.exists()]:
+        sys.exit(f"{missing[0]} is missing: run `make bench`")
+    # An installed mj has bytecode, and a checkout may not.
+    for package in filter(Path.is_dir, Path(mj.__file__).parent.iterdir()):
+        compileall.compile_dir(package, quiet=1)
+
+    with tempfile.TemporaryDirectory(prefix="mj-bench-", dir=args.folder) as folder:
+        print(hardware(folder))
+        print(
+            f"Medians of {args.repeat} runs; one run if it took over {commands.SLOW_SECONDS} s.\n"
+        )
+        show(HEADER)
+        show(["---"] * len(HEADER))
+        bench = Bench(Path(folder).resolve(), args.repeat)
+        for name in args.rows or ROWS:
+            for result in ROWS[name](bench):
+                show(result.cells())
+
+
+main()
