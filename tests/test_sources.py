@@ -69,6 +69,10 @@ def batch(tmp_path_factory):
     }
     batch.add("mentions", "claude", home=mentions)
 
+    (batch.add("unmounted", "codex") / "config.toml").symlink_to(box.home / "absent.toml")
+    write(box.repo / "secrets.toml", 'SAVED = "made-up-saved"', 0o600)
+    batch.add("whole-repo", "claude", 'files = "."')
+
     os.mkfifo(batch.add("pipe", "codex") / "config.toml")
     sparse(batch.add("big-settings", "codex") / "config.toml", (16 << 20) + 1)
     sparse(batch.add("big-tree", "codex") / "skills/model.bin", (2 << 30) + 1)
@@ -122,6 +126,14 @@ def test_links_become_regular_files(batch):
 def test_dangling_links_loops_and_pipes_are_skipped_with_a_warning(batch):
     found = [(os.path.basename(one["file"]), one["code"]) for one in batch.diagnostics("links")]
     assert found == [(name, "MJ204") for name in ("dangling", "itself", "pipe", "up")]
+
+
+def test_settings_file_that_links_nowhere_gets_a_warning(batch):
+    assert batch.codes("unmounted") == ["MJ204"]
+
+
+def test_files_that_hold_the_secrets_file_do_not_stage_it(batch):
+    assert "secrets.toml" not in tree(batch.staged("whole-repo"))
 
 
 def test_files_keep_execute_bits_and_odd_names_and_stay_writable(batch):
