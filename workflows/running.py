@@ -106,6 +106,9 @@ def run(project: Project, request: Request, dialogue: Dialogue) -> int:
     except OSError as error:
         cause = f"`{argv[0]}` cannot be started: {error.strerror}"
         raise fault(Rule.CANNOT_LAUNCH, cause, "Check the command and PATH.") from None
+    except UnicodeEncodeError:
+        cause = "a variable of the session cannot be written in this locale's encoding"
+        raise fault(Rule.CANNOT_LAUNCH, cause, "Use a UTF-8 locale.") from None
     try:
         loop.start(plan)
         status = child.wait(loop.paused)

@@ -175,8 +175,9 @@ class Claude(Harness):
 
     def link(self, draft: Draft) -> None:
         for root in draft.roots:
-            for memory in root.glob("projects/*/memory"):
-                draft.stage(str(memory.relative_to(root)), Policy.ONCE)
+            for project in root.glob("projects/*") if draft.exists(root / "projects") else ():
+                if draft.exists(project / "memory"):
+                    draft.stage(f"projects/{project.name}/memory", Policy.ONCE)
 
     def lint(self, draft: Draft) -> None:
         from mj.renderers.harnesses.claude_lint import lint

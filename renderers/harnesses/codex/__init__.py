@@ -148,7 +148,7 @@ def _profile_file_layers(draft: Draft) -> list[Source]:
         return []
     if found := draft.layers(f"{name}.config.toml", "toml"):
         return found
-    cause = f"`codex_profile` names {draft.home / name}.config.toml, which does not exist"
+    cause = f"`codex_profile` names {name}.config.toml, which does not exist"
     remedy = "Create the file in the home or in `files`, or correct the name."
     place = draft.place("codex_profile")
     draft.report_missing(Rule.FILE_MISSING, cause, remedy, place, f"{name}.config.toml")

@@ -36,6 +36,7 @@ class CodexLogin(LoginFormat):
         person, grant = claims(tokens.get("id_token")), claims(access)
         auth = table_at(grant, _AUTH_CLAIM) | table_at(person, _AUTH_CLAIM)
         user = auth.get("chatgpt_user_id") or auth.get("user_id") or person.get("sub")
+        user = user or person.get("email")
         workspace = tokens.get("account_id") or auth.get("chatgpt_account_id")
         issued = timestamp(record.get("last_refresh")) or 0
         return Login(

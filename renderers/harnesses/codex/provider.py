@@ -144,7 +144,7 @@ def keep_login_in_file(draft: Draft, settings: Table, sources: list[Source]) -> 
         draft.report(
             Rule.LOGIN_HIDDEN if store == "keyring" else Rule.HARNESS_DROPS,
             "a login that Codex keeps in the OS keyring cannot reach a staged home",
-            f'Set {key} = "file", then run `codex login` with CODEX_HOME={draft.home}.',
+            f'Set {key} = "file", then run `codex login` with the profile\'s home as CODEX_HOME.',
             place_in(sources, (key,)),
         )
     return settings | {key: "file"}
