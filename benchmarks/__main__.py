@@ -1,4 +1,4 @@
-"""Times mj beside chezmoi and rsync, and prints a Markdown table. It needs Linux.
+"""Times mj beside chezmoi, rsync and rulesync, and prints a Markdown table. It needs Linux.
 
 To add a row, write a function that yields `Result`s and enter it in ROWS.
 """
@@ -14,8 +14,8 @@ import tempfile
 from pathlib import Path
 
 import mj
-from benchmarks import commands, watching
-from benchmarks.scene import PROGRAMS, Bench
+from benchmarks import commands, linting, watching
+from benchmarks.scene import PROGRAMS, TOOLS, Bench
 
 ROWS = {
     "first-apply": commands.first_apply,
@@ -23,6 +23,8 @@ ROWS = {
     "edit": commands.edit,
     "small-plan": commands.small_plan,
     "exec": commands.execute,
+    "doctor": linting.doctor,
+    "review": linting.review,
     "watch-rotation": watching.rotation,
     "watch-edit": watching.edit,
     "watch-idle": watching.idle,
@@ -32,7 +34,8 @@ HEADER = ("What", "mj", "mj's peak memory", "Beside", "mj / that", "Target")
 
 
 def output(*command):
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    env = {"HOME": tempfile.gettempdir(), "PATH": f"{TOOLS}:{os.defpath}"}
+    return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
 
 
 def hardware(folder):

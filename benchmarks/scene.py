@@ -22,6 +22,7 @@ PROGRAMS = {
     "mj": Path(sys.executable).with_name("mj"),
     "chezmoi": TOOLS / "chezmoi",
     "rsync": TOOLS / "rsync",
+    "rulesync": TOOLS / "rulesync",
 }
 SKILL = "skills/skill-0/SKILL.md"
 # As the table names them. Each starts with its tool's name, and a tool's first one applies.
@@ -54,9 +55,10 @@ def login(generation):
     return json.dumps({"auth_mode": "chatgpt", "tokens": tokens})
 
 
-class Scene:
-    def __init__(self, root, profiles, sessions, files):
-        """`sessions` and `files` are for each profile."""
+class Shell:
+    """A scratch HOME with an empty environment, and only the tools on PATH."""
+
+    def __init__(self, root):
         self.root, self.out = root, root / "out"
         self.env = {
             "HOME": str(root),
@@ -68,10 +70,38 @@ class Scene:
         (root / "bin").mkdir()
         for name, program in (PROGRAMS | {n: shutil.which(n) for n in ("sync", "true")}).items():
             (root / "bin" / name).symlink_to(program)
+
+    def run(self, name):
+        """Time a whole process: one of COMMANDS, or any other command line."""
+        os.sync()
+        with tempfile.TemporaryFile() as output:
+            started = time.perf_counter()
+            process = subprocess.Popen(
+                COMMANDS.get(name, name),
+                shell=True,
+                env=self.env,
+                cwd=self.root,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+            _, process.returncode, usage = os.wait4(process.pid, 0)
+            elapsed = time.perf_counter() - started
+            if process.returncode:
+                output.seek(0)
+                sys.exit(f"`{name}` failed:\n{output.read().decode()}")
+        return Run(elapsed * 1000, usage.ru_maxrss * 1024 / 1e6)
+
+
+class Scene(Shell):
+    def __init__(self, root, profiles, sessions, files):
+        """`sessions` and `files` are for each profile."""
+        super().__init__(root)
         # From each session to its profile's home.
         self.homes, config = {}, ""
         for name in (f"p{number}" for number in range(profiles)):
-            _seed(home := root / name, files)
+            seed_skills(home := root / name, files)
+            (home / "auth.json").write_text(login(0))
             config += f'[profiles.{name}]\nkind = "codex"\nhome = "{name}"\n'
             if sessions > 1:
                 config += f'[sessions.{name}s]\nprofile = "{name}"\ncount = {sessions - 1}\n'
@@ -106,27 +136,6 @@ class Scene:
             file.write(f"Edit {self.edits}.\n")
         return (self.root / "p0" / SKILL).read_text()
 
-    def run(self, name):
-        """Time a whole process: one of COMMANDS, or any other command line."""
-        os.sync()
-        with tempfile.TemporaryFile() as output:
-            started = time.perf_counter()
-            process = subprocess.Popen(
-                COMMANDS.get(name, name),
-                shell=True,
-                env=self.env,
-                cwd=self.root,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-            )
-            _, process.returncode, usage = os.wait4(process.pid, 0)
-            elapsed = time.perf_counter() - started
-            if process.returncode:
-                output.seek(0)
-                sys.exit(f"`{name}` failed:\n{output.read().decode()}")
-        return Run(elapsed * 1000, usage.ru_maxrss * 1024 / 1e6)
-
     def bring_up_to_date(self, *tools):
         for tool in tools:
             if self.applied.get(tool) != self.edits:
@@ -157,7 +166,7 @@ class Bench:
         return self._scenes[size]
 
 
-def _seed(home, files):
+def seed_skills(home, files):
     """Skills of ten files each, of 0.2 to 4 kB."""
     chance = random.Random(home.name)
     for number in range(files):
@@ -166,7 +175,6 @@ def _seed(home, files):
         path.parent.mkdir(parents=True, exist_ok=True)
         body = chance.randbytes(chance.randrange(100, 2000)).hex()
         path.write_text(f"---\nname: skill-{skill}\ndescription: Seeded.\n---\n{body}\n")
-    (home / "auth.json").write_text(login(0))
 
 
 def _tree(root):
