@@ -1,0 +1,57 @@
+"""Every released format of the state opens whole. Add a dump for each, and never edit one."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from mj.reconciler.state import FORMAT
+from tests.promises.homes import applied, assert_settled, changes, fill, profile, set_aside, tree
+from tests.support.sandbox import write
+
+# What the dumps were made from: these files, this key, and a session `old` that was retired.
+FILES = {"AGENTS.md": "rules", "config.toml": "a = 1\nb = 1\n", "skills/a/SKILL.md": "a"}
+KEY = b"k" * 32
+
+
+def run_sql(box, script):
+    with closing(sqlite3.connect(box.data / "default/mj.sqlite3")) as database:
+        database.executescript(script)
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_an_earlier_state_keeps_its_ownership_sessions_and_history(box, number):
+    source, home = profile(box, "codex", FILES)
+    fill(home, FILES)
+    write(box.data / ".user/key", KEY)
+    run_sql(box, Path(__file__).with_name(f"state_format_{number}.sql").read_text())
+    assert_settled(box)
+    past = [(s["ids"], s["action"]) for e in box.json("history")["history"] for s in e["sessions"]]
+    assert past == [(["old"], "retire"), (["work", "old"], "create")]
+
+    (source / "AGENTS.md").unlink()
+    write(source / "config.toml", "a = 1\n")
+    assert changes(box) == {"AGENTS.md": "delete", "config.toml": "update"}
+    assert "/elsewhere/config.toml" in box.apply(status=1).stderr
+    box.apply("--move")
+    assert (tree(home), set_aside(box)) == (tree(source), [])
+
+
+@pytest.mark.parametrize("command", [["plan"], ["apply", "--yes"], ["gc", "--all", "--yes"]])
+def test_a_newer_state_is_refused_and_left_alone(box, command):
+    source, _ = applied(box, "codex", FILES)
+    write(source / "AGENTS.md", "new")
+    run_sql(box, f"pragma user_version = {FORMAT + 1}")
+    before = tree(box.data)
+    assert "Upgrade mj" in box.mj(*command, status=1).stderr
+    assert tree(box.data) == before
+
+
+def test_a_damaged_state_can_be_moved_away_without_loss(box):
+    _, home = applied(box, "codex", FILES)
+    state = write(box.data / "default/mj.sqlite3", "not a database" * 100)
+    assert "Move the file away" in box.apply(status=1).stderr
+    state.unlink()
+    box.apply()
+    assert (tree(home), set_aside(box)) == (FILES, [])
