@@ -34,7 +34,10 @@ class WithArguments(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
         ctx.meta["child"] = args[split + 1 :]
-        return super().parse_args(ctx, args[:split])
+        ctx.allow_extra_args = ctx.ignore_unknown_options = True
+        if (extra := super().parse_args(ctx, args[:split])) and not ctx.resilient_parsing:
+            ctx.fail(f"mj does not take `{extra[0]}`. What is meant for the child goes after `--`.")
+        return extra
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [

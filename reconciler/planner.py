@@ -166,8 +166,8 @@ class Planner:
         if source is None:
             if not is_wanted:
                 return None
-            merged = keys.merge(document, wanted, {}, [], self._secret)
-            drift = any(records)
+            merged = keys.merge(document, wanted, {}, records, self._secret)
+            drift = any(records) and all(edit.drift for edit in merged.changes)
             change = Change(name, _verb(old, name), old, None, drift, old is not None)
             return change._replace(
                 keys=tuple(merged.changes), value=document.value, like=document.like

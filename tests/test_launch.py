@@ -202,3 +202,27 @@ def test_shim_neither_replaces_the_harness_nor_calls_itself(box, batch):
     assert "not a shim" in box.mj("shim", "work", "--out", box.bin / "grok", status=1).stderr
     box.mj("shim", "work", "--out", shim := box.root / "first/grok")
     assert box.run(shim, env={"PATH": f"{shim.parent}:{box.bin}"}).stdout == "grok|work|"
+
+
+def test_new_hook_is_asked_about_even_if_the_session_broke_its_settings(box):
+    box.config('[profiles.a]\nkind = "claude"\nsettings.theme = "dark"\n')
+    box.apply()
+    (box.staged("a") / "settings.json").write_text("{")
+    box.config('[profiles.a]\nkind = "claude"\nsettings.statusLine.command = "run-me"\n')
+    assert "MJ505" in box.mj("exec", "a", "--", "true", status=1).stderr
+
+
+def test_claude_copy_has_no_refresh_token_and_loses_a_withdrawn_console_key(box):
+    home = box.home / "claude"
+    tracker = {"accessToken": "mcp-access", "refreshToken": "mcp-refresh"}
+    write(home / ".credentials.json", CLAUDE_LOGIN | {"mcpOAuth": {"tracker": tracker}})
+    write(home / ".claude.json", {"primaryApiKey": "console-key", "theme": "dark"})
+    box.config('[profiles.a]\nkind = "claude"\nhome = "~/claude"\n')
+    assert "console-key" not in box.apply().stdout
+    staged = box.staged("a")
+    assert load(staged / ".credentials.json")["mcpOAuth"] == {
+        "tracker": {"accessToken": "mcp-access"}
+    }
+    write(home / ".claude.json", {"theme": "dark"})
+    box.apply()
+    assert load(staged / ".claude.json") == {"theme": "dark"}

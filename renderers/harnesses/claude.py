@@ -45,6 +45,8 @@ _STATE_RULES = KeyRules(
         **dict.fromkeys(_SERVERS, Policy.ENFORCE),
         # Followed, not enforced: this is what tells that a session signed in to another account.
         **{("oauthAccount", key): Policy.FOLLOW for key in _ACCOUNT},
+        # A Console sign-in, which must not outlive its profile or a logout.
+        ("primaryApiKey",): Policy.FOLLOW,
     },
     units=_SERVERS,
     bookkeeping=(("oauthAccount",),),
@@ -82,9 +84,9 @@ class ClaudeLogin(LoginFormat):
         return _OAUTH not in record
 
     def for_session(self, login: Login, present: Table, slot: Slot) -> Table:
-        # The key must be missing: to Claude, an empty refresh token means that the login ended.
-        oauth = {key: value for key, value in login.record[_OAUTH].items() if key != "refreshToken"}
-        return (present or login.record) | {_OAUTH: oauth}
+        # A new copy starts with the logins of MCP servers too, which are then the session's own.
+        copy = _without_refresh_tokens(login.record)
+        return (present or copy) | {_OAUTH: copy[_OAUTH]}
 
     def for_home(self, login: Login, present: Table, slot: Slot) -> Table:
         return present | {_OAUTH: login.record[_OAUTH]}
@@ -193,6 +195,15 @@ class Claude(Harness):
             except Fault:
                 continue  # Claude ignores a settings file that does not parse.
         return Launch(self.home_variables(home), diagnostics=found)
+
+
+def _without_refresh_tokens(record: Table) -> Table:
+    """The key must be missing: to Claude, an empty one means that the login has ended."""
+    return {
+        key: _without_refresh_tokens(value) if isinstance(value, dict) else value
+        for key, value in record.items()
+        if key != "refreshToken"
+    }
 
 
 def _state_file(draft: Draft) -> Path:
