@@ -40,7 +40,7 @@ def doctor(
     refresh: Refresh = False,
 ) -> None:
     """Check the config and this machine."""
-    if explain:
+    if explain is not None:
         print(_explanation(explain), end="")
         return
     from mj.cli import doctor_view

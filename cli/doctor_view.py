@@ -82,8 +82,8 @@ def sarif(report: Report) -> Table:
             {
                 "id": rule.code,
                 "shortDescription": {"text": rule.title},
-                "fullDescription": {"text": rule.explanation},
-                "help": {"text": rule.explanation},
+                "fullDescription": {"text": _sarif_text(rule.explanation)},
+                "help": {"text": _sarif_text(rule.explanation)},
                 "defaultConfiguration": {"level": rule.severity},
             }
             for rule in rules

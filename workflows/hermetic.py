@@ -77,5 +77,8 @@ def surroundings(config: Config, repository: Repository) -> Surroundings:
 def compile_profile(name: str, around: Surroundings) -> Draft:
     """As far as it goes: the draft has its files even if it has errors too."""
     draft = compiler.resolve(name, around)
-    compiler.render(draft, Facts())
+    try:
+        compiler.render(draft, Facts())
+    except Fault as failure:
+        draft.diagnostics += failure.diagnostics
     return draft

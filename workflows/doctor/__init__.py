@@ -5,14 +5,13 @@ from pathlib import Path
 
 from mj.reconciler import nesting
 from mj.renderers import compiler
-from mj.renderers.draft import Draft, Surroundings
-from mj.renderers.harnesses import harness_for
 from mj.schema import loader, locations
 from mj.schema.config import Config
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, not_checked
 from mj.schema.facts import Network
 from mj.workflows import hermetic
 from mj.workflows.doctor import secrets
+from mj.workflows.doctor.profiles import add_profile
 from mj.workflows.doctor.report import Report
 from mj.workflows.hermetic import Checkout
 
@@ -26,96 +25,54 @@ def examine(
     try:
         path = locations.find_config(given, outside)
         checkout = Checkout.around(path, outside)
-        report.root = checkout.root
+        report.root, report.listed = checkout.root, checkout.files or {}
         if ci:
             config = hermetic.load(path, checkout.root)
-            drafts = _judge_repository(report, config, checkout)
         else:
             layers = [path, path.with_name(locations.LOCAL_FILE)]
             config = loader.load_despite_faults(layers, locations.user_home(outside))
-            drafts = _judge_machine(report, config, environ, network)
-        secrets.check(report, hermetic.with_salvaged(config), checkout, drafts)
-        report.silence(config.top.doctor.ignore)
     except Fault as failure:
-        report.add("config", "Config", failure.diagnostics)
+        rest = not_checked("all the rest, until the config loads")
+        report.add("config", "Config", [*failure.diagnostics, rest])
+        return report
+
+    lenient = hermetic.with_salvaged(config)
+    _add_config(report, lenient)
+    with report.catching("profiles", "Profiles"):
+        if ci:
+            _add_repository(report, config, checkout)
+        else:
+            # The reconciler is most of mj, and `--ci` has no use for it.
+            from mj.workflows.doctor.machine import add_machine
+
+            add_machine(report, config, environ, network)
+    with report.catching("git", "Git"):
+        secrets.check(report, lenient, checkout)
+    report.silence(config.top.doctor.ignore)
     return report
 
 
-def _judge_repository(report: Report, config: Config, checkout: Checkout) -> list[Draft]:
+def _add_config(report: Report, config: Config) -> None:
+    found = [one for key, own in config.diagnostics.items() if key[0] != "profiles" for one in own]
+    enabled = {name for name, profile in config.profiles.items() if profile.enabled}
+    for session in config.sessions.values():
+        found += config.target_faults(session) if session.profile in enabled else []
+    if config.top.profiles and not enabled and not config.broken:
+        cause, remedy = "no profile is enabled", "Enable one, or add one with `mj setup`."
+        found.append(Diagnostic(Rule.NO_PROFILES, cause, remedy, config.place("profiles")))
+    report.add("config", "Config", found, f"{config.path.name} loads")
+
+
+def _add_repository(report: Report, config: Config, checkout: Checkout) -> None:
     around = hermetic.surroundings(config, checkout.repository(config))
-    _add_config(report, config, [])
-    drafts = []
     for name in config.top.profiles:
-        found = list(config.diagnostics.get(("profiles", name), []))
+        found, draft = list(config.diagnostics.get(("profiles", name), [])), None
         if profile := config.profiles.get(name):
             found += compiler.check_table(name, around)
             if profile.enabled:
-                drafts.append(draft := hermetic.compile_profile(name, around))
-                found += _linted(draft)
+                draft = hermetic.compile_profile(name, around)
             else:
                 found.append(not_checked("its files, as it is disabled"))
-        report.add(f"harness.{name}", f"Profile {name}", found, "it compiles")
-        if drafts and drafts[-1].name == name and drafts[-1].needs.catalog:
-            report.add(
-                f"harness.{name}.catalog",
-                f"Models of {name}",
-                [not_checked("the provider's catalog")],
-            )
-    report.add(
-        "machine", "This machine", [not_checked("homes, logins, installed harnesses and drift")]
-    )
-    return drafts
-
-
-def _judge_machine(
-    report: Report, config: Config, environ: Mapping[str, str], network: Network
-) -> list[Draft]:
-    # The reconciler is most of mj, and `--ci` has no use for it.
-    from mj.reconciler.project import Project
-    from mj.reconciler.survey import Survey
-    from mj.workflows.doctor import machine
-
-    project = Project.of(config, environ)
-    survey = Survey(project, network=network).compile()
-    plan = survey.with_logins(survey.plan())
-    _add_config(report, config, [found for found in plan.diagnostics if not found.profile])
-    around = project.surroundings()
-    lenient = Surroundings(hermetic.with_salvaged(config), around.secrets, around.state)
-    drafts = []
-    for name, outcome in survey.outcomes.items():
-        found = outcome.diagnostics + [one for one in plan.diagnostics if one.profile == name]
-        draft = outcome.draft
-        if name in config.salvaged:
-            found += compiler.check_table(name, lenient)
-            draft = compiler.resolve(name, lenient)
-        elif outcome.skipped_because:
-            draft = None
-        if draft:
-            drafts.append(draft)
-            found += _linted(draft)
-        machine.add_profile(report, project, name, outcome, plan, found)
-    machine.add_shared(report, project, survey.outcomes)
-    return drafts
-
-
-def _add_config(report: Report, config: Config, more: list[Diagnostic]) -> None:
-    found = [one for key, own in config.diagnostics.items() if key[0] != "profiles" for one in own]
-    for session in config.sessions.values():
-        profile = config.profiles.get(session.profile)
-        found += config.target_faults(session) if profile and profile.enabled else []
-    if (
-        config.top.profiles
-        and not any(p.enabled for p in config.profiles.values())
-        and not config.broken
-    ):
-        cause, remedy = "no profile is enabled", "Enable one, or add one with `mj setup`."
-        found.append(Diagnostic(Rule.NO_PROFILES, cause, remedy, config.place("profiles")))
-    report.add("config", "Config", found + more, f"{config.path.name} loads")
-
-
-def _linted(draft: Draft) -> list[Diagnostic]:
-    try:
-        harness_for(draft.profile.kind).lint(draft)
-    except Fault as failure:
-        draft.diagnostics += failure.diagnostics
-    return draft.diagnostics
+        add_profile(report, name, found, draft, "it compiles")
+    unseen = not_checked("homes, logins, installed harnesses and drift")
+    report.add("machine", "This machine", [unseen])

@@ -9,6 +9,8 @@ from mj.schema.diagnostics import Rule
 from mj.workflows.authoring.appending import ignore
 from mj.workflows.doctor.report import Report
 
+_ABOUT_GIT = (Rule.NOT_IGNORED, Rule.TRACKED_PRIVATE_FILE)
+
 
 def repair(report: Report) -> list[str]:
     """Returns a line for each repair that was made."""
@@ -17,14 +19,14 @@ def repair(report: Report) -> list[str]:
         if not found or not found.place:
             continue
         file, name = found.place.file, report.path(found.place.file)
+        # Ignoring does nothing for a file that git already tracks.
+        exposed = found.rule in _ABOUT_GIT and not report.listed.get(name)
         if found.rule is Rule.LOOSE_MODE:
             file.chmod(0o600)
             made.append(f"set the mode of {name} to 600")
         elif found.rule is Rule.BYTE_ORDER_MARK and _remove_mark(file):
             made.append(f"removed the byte order mark from {name}")
-        elif found.rule in (Rule.NOT_IGNORED, Rule.TRACKED_PRIVATE_FILE) and ignore(
-            report.root, [name]
-        ):
+        elif exposed and ignore(report.root, [name]):
             made.append(f"added {name} to .gitignore")
     return made
 

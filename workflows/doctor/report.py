@@ -3,11 +3,12 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from mj.renderers.draft import Draft
 from mj.schema import documents
 from mj.schema.diagnostics import Diagnostic, Fault, Rule
 from mj.schema.reports import Check, Status
@@ -33,6 +34,10 @@ class Finding:
 class Report:
     # The repository, or else the config's folder. Paths below it are reported relative to it.
     root: Path
+    # Each file that git tracks (True) or would add (False).
+    listed: dict[str, bool] = field(default_factory=dict)
+    # The profiles that were examined, for the checks that look across all of them.
+    drafts: list[Draft] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     silenced: int = 0
     _seen: set[object] = field(default_factory=set)
@@ -49,6 +54,14 @@ class Report:
         if passed and all(one.rule is Rule.NOT_CHECKED for one in every):
             detail = f"{passed}, as far as it was checked" if every else passed
             self.findings.append(Finding(name, title, None, detail))
+
+    @contextmanager
+    def catching(self, name: str, title: str) -> Iterator[None]:
+        """A fault that stops one group of checks does not stop the next."""
+        try:
+            yield
+        except Fault as failure:
+            self.add(name, title, failure.diagnostics)
 
     def silence(self, codes: Collection[str]) -> None:
         heard = [
@@ -84,7 +97,7 @@ class Report:
 
     def path(self, file: Path) -> str:
         # A review tool knows a file by its real path, not by a link to it.
-        for path in (Path(os.path.realpath(file)), file):
+        for path in (Path(os.path.realpath(file)), file) if os.path.isfile(file) else (file,):
             if path.is_relative_to(self.root):
                 return str(path.relative_to(self.root))
         return str(file)

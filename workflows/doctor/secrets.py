@@ -3,14 +3,15 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from mj.providers import git
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses import harness_for
 from mj.schema.config import Config
-from mj.schema.diagnostics import Diagnostic, Place, Rule, not_checked
-from mj.schema.documents import MAX_BYTES, Source
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, not_checked
+from mj.schema.documents import Source, read_bytes
 from mj.schema.locations import LOCAL_FILE, SECRETS_FILE
 from mj.schema.secrets import FromSecret
 from mj.schema.values import dotted, strings_in, table_at
@@ -26,16 +27,19 @@ _TOKEN = re.compile(
 _SAMPLE = re.compile(rb"(?i)example|xxxxxx|your[_-]|placeholder")
 _SETTING_NAME = re.compile(r"(?i)(api[_-]?key|[_-]key|token|secret|password|authorization)$")
 _VARIABLE_NAME = re.compile(r"(?i)api_key|token|secret|password|credential|_key$")
-_NO_SECRET = re.compile(r"^\s*$|^\d+$|^[~/]|\$[{A-Za-z_]|\{(env|file):")
+_NO_SECRET = re.compile(
+    r"^(\s*|\d+|true|false|https?://[^@?]*)$|^(~|\.{0,2}/)|\$[{A-Za-z_]|\{(env|file):"
+)
 
 
-def check(report: Report, config: Config, checkout: Checkout, drafts: list[Draft]) -> None:
+def check(report: Report, config: Config, checkout: Checkout) -> None:
+    drafts = {("profiles", draft.name): draft for draft in report.drafts}
     tokens: list[Diagnostic] = []
     if checkout.files is None:
-        report.add("git", "Git", [not_checked("what git tracks, as git knows no repository here")])
+        report.add("git", "Git", [not_checked("what git tracks, as git finds no repository here")])
     else:
         private = _private_files(config, checkout)
-        tokens = list(_tokens(config, checkout, private))
+        tokens = list(_tokens(_files_in_reach(config, checkout, report.drafts), checkout, private))
         found = [*_exposed(checkout, private), *tokens]
         report.add("git", "Git", found, "no secret or login is tracked")
 
@@ -43,7 +47,7 @@ def check(report: Report, config: Config, checkout: Checkout, drafts: list[Draft
     for section in ("profiles", "targets"):
         for name in getattr(config.top, section):
             found = list(_plain_variables(config, section, name))
-            for draft in (draft for draft in drafts if (section, draft.name) == ("profiles", name)):
+            if draft := drafts.get((section, name)):
                 found += _plain_settings(draft, checkout)
             new = [
                 one for one in found if one.place and (one.place.file, one.place.line) not in lines
@@ -86,20 +90,26 @@ def _exposed(checkout: Checkout, private: dict[str, bool]) -> Iterator[Diagnosti
             yield Diagnostic(rule, f"git does not ignore {path}", remedy, place)
 
 
-def _tokens(config: Config, checkout: Checkout, private: dict[str, bool]) -> Iterator[Diagnostic]:
-    folders = filter(None, map(checkout.relative, (config.folder, *named_folders(config))))
-    prefixes = tuple(f"{folder}/".removeprefix("./") for folder in folders)
-    for path in sorted(checkout.files or ()):
-        file = os.path.join(checkout.root, path)
-        if not path.startswith(prefixes) or path in private or os.path.realpath(file) != file:
-            continue
-        if (
-            not os.path.isfile(file)
-            or not os.access(file, os.R_OK)
-            or os.path.getsize(file) > MAX_BYTES
-        ):
-            continue
-        content, line, counted = Path(file).read_bytes(), 1, 0
+def _files_in_reach(config: Config, checkout: Checkout, drafts: list[Draft]) -> list[str]:
+    """git's files that lie beside the config, in its folders, or where their links lead."""
+    roots = {os.path.realpath(folder) for folder in (config.folder, *named_folders(config))}
+    roots.update(*(draft.walker.visited for draft in drafts))
+
+    def is_reached(path: str) -> bool:
+        while path and path not in roots:
+            path = path.rpartition("/")[0]
+        return bool(path)
+
+    return sorted(path for path in checkout.files or () if is_reached(f"{checkout.root}/{path}"))
+
+
+def _tokens(paths: list[str], checkout: Checkout, private: dict[str, bool]) -> Iterator[Diagnostic]:
+    for path in paths:
+        file, content, line, counted = os.path.join(checkout.root, path), b"", 1, 0
+        # git holds only the name that a link leads to.
+        if path not in private and os.path.realpath(file) == file:
+            with suppress(Fault):
+                content = read_bytes(Path(file)) or b""
         for match in _TOKEN.finditer(content) if b"\0" not in content else ():
             start = match.start()
             if not content[max(start - 1, 0) : start].isalnum() and not _SAMPLE.search(match[0]):
