@@ -1,5 +1,6 @@
 """The `mj` command. Each command imports what it needs, to keep start-up short."""
 
+import atexit
 import gc
 import io
 import os
@@ -64,6 +65,7 @@ app.command("schema")(authoring.schema)
 def main() -> None:
     # A run makes many objects that live to its end, and hardly any cycles.
     gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
