@@ -3,6 +3,7 @@
 import signal
 from contextlib import suppress
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -21,6 +22,7 @@ from mj.cli.options import (
 )
 
 if TYPE_CHECKING:
+    from mj.reconciler.news import News
     from mj.reconciler.plan import Plan
     from mj.reconciler.project import Project
     from mj.workflows.running import Request
@@ -109,8 +111,6 @@ def watch(
     offline: Offline = False,
 ) -> None:
     """Keep files and logins in step, until interrupted."""
-    from queue import SimpleQueue
-
     from mj.cli.news import Log
     from mj.reconciler.apply import Terms
     from mj.reconciler.loop import Loop
@@ -134,7 +134,7 @@ def watch(
     loop.start()
     try:
         # A number is the status to exit with.
-        while isinstance(status := inbox.get(), News):
+        while isinstance(status := _next(inbox), News):
             log.news(status)
     finally:
         loop.stop()
@@ -144,3 +144,10 @@ def watch(
                 log.news(late)
         log.line("stopped", "stopped")
     raise typer.Exit(status)
+
+
+def _next(inbox: "SimpleQueue[News | int]") -> "News | int":
+    while True:
+        # A signal that comes just before the wait does not end it, and its handler would never run.
+        with suppress(Empty):
+            return inbox.get(timeout=0.5)

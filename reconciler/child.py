@@ -1,6 +1,7 @@
 """Runs a child so that the terminal, signals and exit status behave as if mj were not there."""
 
 import os
+import select
 import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +20,11 @@ class Child:
         self._process: subprocess.Popen[bytes] | None = None
         self._early: list[int] = []
         self._continued = False
+        # A signal that comes just before a blocking call would not end it. A byte in a pipe does.
+        self._wakeups, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, self._on_signal)
         for number in (*_FORWARDED, *_FROM_BACKGROUND, signal.SIGCONT):
             # An ignored signal, as under nohup, must stay ignored in the child.
             if signal.getsignal(number) is not signal.SIG_IGN:
@@ -31,7 +37,7 @@ class Child:
     def wait(self, at_rest: Callable[[], AbstractContextManager[None]]) -> int:
         """Returns the status as a shell reports it. mj is suspended only inside `at_rest`."""
         assert self._process
-        while os.WIFSTOPPED(status := os.waitpid(self._process.pid, os.WUNTRACED)[1]):
+        while os.WIFSTOPPED(status := self._next_status(self._process.pid)):
             self._continued = False
             if _terminal_group() is not None:
                 # The shell sees only this process, so it has to stop too.
@@ -43,6 +49,13 @@ class Child:
         for number in _FROM_BACKGROUND:
             signal.signal(number, signal.SIG_DFL)
         return code if code >= 0 else 128 - code
+
+    def _next_status(self, pid: int) -> int:
+        while not (found := os.waitpid(pid, os.WUNTRACED | os.WNOHANG))[0]:
+            # With a timeout, because the caller may have left SIGCHLD blocked.
+            if select.select([self._wakeups], [], [], 1)[0]:
+                os.read(self._wakeups, 4096)
+        return found[1]
 
     def _on_signal(self, number: int, _: FrameType | None) -> None:
         if number not in _FORWARDED:

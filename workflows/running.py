@@ -106,6 +106,9 @@ def run(project: Project, request: Request, dialogue: Dialogue) -> int:
     except OSError as error:
         cause = f"`{argv[0]}` cannot be started: {error.strerror}"
         raise fault(Rule.CANNOT_LAUNCH, cause, "Check the command and PATH.") from None
+    except UnicodeEncodeError:  # Its own text can quote a secret.
+        cause = "a variable holds a character that this locale cannot encode"
+        raise fault(Rule.CANNOT_LAUNCH, cause, "Use a UTF-8 locale.") from None
     try:
         loop.start(plan)
         status = child.wait(loop.paused)
