@@ -121,10 +121,10 @@ def explain(
     context: typer.Context,
     session: OneSession,
     file: Annotated[
-        str | None, typer.Argument(metavar="[FILE]", help="A staged path, or `environment`.")
+        str | None, typer.Argument(metavar="FILE", help="A staged path, or `environment`.")
     ] = None,
     key: Annotated[
-        str | None, typer.Argument(metavar="[KEY]", help="Such as mcp_servers.db.")
+        str | None, typer.Argument(metavar="KEY", help="Such as mcp_servers.db.")
     ] = None,
     config: ConfigOption = None,
     as_json: Json = False,

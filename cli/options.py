@@ -94,7 +94,7 @@ Acp = Annotated[bool, typer.Option("--acp", help="Start the harness's ACP server
 Sessions = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[SESSION]...",
+        metavar="SESSION",
         autocompletion=_session_names,
         show_default=False,
         help="Default: all.",
@@ -102,5 +102,5 @@ Sessions = Annotated[
 ]
 OneSession = Annotated[str, typer.Argument(metavar="SESSION", autocompletion=_session_names)]
 AnySession = Annotated[
-    str | None, typer.Argument(metavar="[SESSION]", autocompletion=_session_names)
+    str | None, typer.Argument(metavar="SESSION", autocompletion=_session_names)
 ]

@@ -18,7 +18,7 @@ class Side(StrEnum):
 
 def new(
     context: typer.Context,
-    name: Annotated[str | None, typer.Argument(metavar="[ID]", help="Default: PROFILE-N.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="ID", help="Default: PROFILE-N.")] = None,
     profile: Annotated[str | None, typer.Option(help="Default: as for `mj run`.")] = None,
     target: Annotated[str, typer.Option(help="Where it runs.")] = "localhost",
     config: ConfigOption = None,

@@ -71,7 +71,11 @@ class SessionPlan:
             return held
         if self.compiled is None:
             return self.login_states[:1] or [LoginState("cannot inspect")]
-        return [LoginState("API key" if self.compiled.desired.auth == "api-key" else "signed out")]
+        desired = self.compiled.desired
+        if desired.auth == "api-key" or desired.key_variables:
+            named = ", ".join(f"${name}" for name in sorted(desired.key_variables))
+            return [LoginState("API key", named or None)]
+        return [LoginState("signed out")]
 
     @property
     def pending(self) -> bool:

@@ -74,7 +74,9 @@ def resolve(name: str, around: Surroundings) -> Draft:
 
 
 def render(draft: Draft, facts: Facts) -> Desired:
-    harness_for(draft.profile.kind).render(draft, facts)
+    harness = harness_for(draft.profile.kind)
+    harness.render(draft, facts)
+    launched = draft.around.environ.keys() - draft.removed | draft.variables.keys()
     secrets = set(draft.secrets)
     for document in draft.documents.values():
         if not document.rules.policies.get(()):
@@ -90,6 +92,7 @@ def render(draft: Draft, facts: Facts) -> Desired:
         auth=draft.auth,
         variables=draft.variables,
         removed=frozenset(draft.removed),
+        key_variables=frozenset(harness.keys_among(draft, launched)),
         declared={
             name: f"from_env {value.name}"
             if isinstance(value, FromEnv)

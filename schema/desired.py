@@ -78,6 +78,8 @@ class Desired:
     # For the launch only: values to set, and names to take out of the caller's environment.
     variables: dict[str, str] = field(repr=False)
     removed: frozenset[str]
+    # The variables of a launch with which the harness can run without a login.
+    key_variables: frozenset[str]
     # The profile's `environment`, as far as it is the same for every caller.
     declared: dict[str, str] = field(repr=False)
     secrets: frozenset[str] = field(repr=False)

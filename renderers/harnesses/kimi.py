@@ -88,6 +88,11 @@ class Kimi(Harness):
     login_files = tuple(f"credentials/{name}.json" for name in _ISSUERS)
     competing_variables = ("KIMI_API_KEY", "KIMI_MODEL_NAME", "KIMI_MODEL_API_KEY")
 
+    def lint(self, draft: Draft) -> None:
+        from mj.renderers.harnesses.kimi_lint import lint
+
+        lint(draft)
+
     def resolve(self, draft: Draft) -> None:
         draft.add_document("config.toml", "toml", _RULES, main=True)
         draft.add_document("mcp.json", "json", KeyRules(units=(("mcpServers", "*"),)))

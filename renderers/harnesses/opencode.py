@@ -121,6 +121,11 @@ class OpenCode(Harness):
     never_staged = ("service.json", ".data", "node_modules")
     login = OpenCodeLogin()
 
+    def lint(self, draft: Draft) -> None:
+        from mj.renderers.harnesses.opencode_lint import lint
+
+        lint(draft)
+
     def resolve(self, draft: Draft) -> None:
         plain, commented = (draft.layers(name, "jsonc") for name in _SETTINGS)
         if commented:
