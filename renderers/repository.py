@@ -1,7 +1,7 @@
 """The part of the file system that a hermetic compile may read."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +18,7 @@ class Repository:
     ignored: frozenset[str] = frozenset()
     # The work tree, if `root` is a copy of one of its commits.
     original: Path | None = None
+    _resolved: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     def locate(self, path: Path) -> Path:
         """Where to read a folder that the config names."""
@@ -34,7 +35,7 @@ class Repository:
 
     def holds(self, path: Path | str) -> bool:
         """False for what lies outside, and for what git ignores: it is this machine's alone."""
-        real, prefix = os.path.realpath(path), os.path.join(self.root, "")
+        real, prefix = self._real(str(path)), os.path.join(self.root, "")
         if not real.startswith(prefix):
             return real == str(self.root)
         if self.listed is None or (relative := real.removeprefix(prefix)) in self._known:
@@ -42,6 +43,17 @@ class Repository:
         # A submodule is listed as one entry.
         in_submodule = any(str(parent) in self.listed for parent in Path(relative).parents)
         return in_submodule or not (os.path.lexists(real) or relative in self.ignored)
+
+    def _real(self, path: str) -> str:
+        """`realpath`, with each folder looked at once: every file of every profile comes here."""
+        if path not in self._resolved:
+            folder, name = os.path.split(path)
+            known = folder in self._resolved and name not in ("", ".", "..")
+            if known and not os.path.islink(path):
+                self._resolved[path] = os.path.join(self._resolved[folder], name)
+            else:
+                self._resolved[path] = os.path.realpath(path)
+        return self._resolved[path]
 
     @cached_property
     def _known(self) -> set[str]:

@@ -67,7 +67,9 @@ def _private_files(config: Config, checkout: Checkout) -> dict[str, bool]:
         wanted |= {
             config.folder / path.format(profile=name): False for path in harness.keys_beside_config
         }
-        logins = (*harness.login_files, *filter(None, [harness.login_database]))
+        logins = harness.login_files
+        if database := harness.login_database:
+            logins += (database, f"{database}-wal")
         for written, is_home in ((profile.files, False), (profile.home, True)):
             for file in (*logins, *harness.key_files) if written else ():
                 path = config.expand(written or "") / file
