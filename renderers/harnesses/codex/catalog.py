@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from mj.renderers.draft import Draft
+from mj.renderers.shapes import Misfit, misfits
 from mj.schema.diagnostics import Rule, not_checked
 from mj.schema.documents import Source
 from mj.schema.facts import Facts
@@ -14,6 +16,8 @@ from mj.schema.values import Location, Table, lookup
 
 _HERE = Path(__file__).parent
 _DEFAULT_EFFORTS = {"deepseek": "high", "glm": "max"}
+# mj fills these in for the releases of Codex that require them.
+_OPTIONAL = ("supports_reasoning_summaries", "supports_parallel_tool_calls")
 
 
 def render(draft: Draft, facts: Facts) -> bytes:
@@ -119,30 +123,17 @@ def _complete(entry: Table, priority: int, prompt: str) -> Table:
             del entry["default_reasoning_level"]
     # This is the whole system prompt, and Codex would send an empty one without complaint.
     if not str(entry.get("base_instructions", "")).strip():
-        entry["base_instructions"] = (
-            lookup(entry, "model_messages", "instructions_template") or prompt
-        )
+        template = lookup(entry, "model_messages", "instructions_template")
+        entry["base_instructions"] = template if template and isinstance(template, str) else prompt
     return entry
 
 
 def _checked(draft: Draft, models: list[Table], own: list[Source], prompt: str) -> list[Table]:
     """A bad field of the user's is an error. One of the provider's is left out, with a warning."""
-    known_good = _plain("", 0)
-    doubtful = [
-        (index, fields)
-        for index, model in enumerate(models)
-        if (fields := {k: v for k, v in model.items() if not _is_sound(k, v, known_good)})
-    ]
-    if not doubtful:
-        return models
-    from jsonschema import Draft202012Validator
-
-    validator = Draft202012Validator(json.loads((_HERE / "model.schema.json").read_bytes()))
-    for index, fields in doubtful:
-        slug = models[index]["slug"]
-        for name in sorted({str(error.path[0]) for error in validator.iter_errors(fields)}):
+    for index, model in enumerate(models):
+        slug = model["slug"]
+        for name, wanted in _bad_fields(model).items():
             cause = f"Codex would reject `{name}` of the model `{slug}`"
-            wanted = validator.schema["properties"][name]["description"]  # type: ignore[index]
             if written := _written_at(draft, own, slug, name):
                 place = written[0].place(*written[1])
                 draft.report(Rule.HARNESS_REJECTS, cause, f"Make it {wanted}.", place)
@@ -152,6 +143,50 @@ def _checked(draft: Draft, models: list[Table], own: list[Source], prompt: str) 
             draft.report(Rule.HARNESS_DROPS, cause, remedy, draft.needs.catalog.place())
             models[index] = _complete(models[index] | {name: None}, index, prompt)
     return models
+
+
+def rejected(catalog: Table) -> Iterator[Misfit]:
+    """The faults of a catalog that Codex reads as it is, with nothing filled in by mj."""
+    if not isinstance(models := catalog.get("models"), list) or not models:
+        yield Misfit(("models",), "lists no model", 'Write {"models": [{"slug": "NAME", ...}]}.')
+        return
+    yield from misfits(models, [{}], ("models",))
+    for index, entry in enumerate(models):
+        if not isinstance(entry, dict):
+            continue
+        absent = {k: v for k, v in _required("NAME", 1).items() if k not in (*entry, *_OPTIONAL)}
+        template = lookup(entry, "model_messages", "instructions_template")
+        if entry.get("base_instructions") is None and template is None:
+            absent["base_instructions"] = "THE SYSTEM PROMPT"
+        if absent:
+            remedy = f"Add {json.dumps(absent)[1:-1]}."
+            yield Misfit(("models", index), "lacks required fields", remedy)
+        for name, wanted in _bad_fields(entry).items():
+            if name == "supported_reasoning_levels":
+                wanted = 'an array such as [{"effort": "low", "description": ""}]'
+            problem = "has a value that is not allowed"
+            yield Misfit(("models", index, name), problem, f"Make it {wanted}.")
+
+
+def _bad_fields(entry: Table) -> dict[str, str]:
+    """Each field that Codex would reject, with what it takes there."""
+    known_good = _plain("", 0)
+    doubtful = {k: v for k, v in entry.items() if not _is_sound(k, v, known_good)}
+    if not doubtful:
+        return {}
+    validator = _validator()
+    names = sorted({error.path[0] for error in validator.iter_errors(doubtful)})
+    return {name: validator.schema["properties"][name]["description"] for name in names}
+
+
+@cache
+def _validator() -> Any:
+    from jsonschema import Draft202012Validator, validators
+
+    # JSON Schema counts 1.0 as an integer, and Codex does not.
+    types = Draft202012Validator.TYPE_CHECKER.redefine("integer", lambda _, v: type(v) is int)
+    strict = validators.extend(Draft202012Validator, type_checker=types)  # type: ignore[no-untyped-call]
+    return strict(json.loads((_HERE / "model.schema.json").read_bytes()))
 
 
 def _is_sound(name: str, value: Any, known_good: Table) -> bool:
@@ -167,7 +202,8 @@ def _is_sound(name: str, value: Any, known_good: Table) -> bool:
     if name in ("priority", "context_window", "max_context_window", "auto_compact_token_limit"):
         return type(value) is int and abs(value) < 2**31
     if name == "supported_reasoning_levels" and isinstance(value, list):
-        return all(isinstance(lookup(v, k), str) for v in value for k in ("effort", "description"))
+        texts = (lookup(level, key) for level in value for key in ("effort", "description"))
+        return all(isinstance(text, str) for text in texts) and all(v["effort"] for v in value)
     return name in known_good and repr(value) == repr(known_good[name])
 
 
