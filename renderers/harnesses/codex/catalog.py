@@ -12,7 +12,7 @@ from mj.renderers.shapes import Misfit, misfits
 from mj.schema.diagnostics import Rule, not_checked
 from mj.schema.documents import Source
 from mj.schema.facts import Facts
-from mj.schema.values import Location, Table, lookup
+from mj.schema.values import Location, Table, lookup, whole_numbers
 
 _HERE = Path(__file__).parent
 _DEFAULT_EFFORTS = {"deepseek": "high", "glm": "max"}
@@ -43,7 +43,7 @@ def merge(draft: Draft, reply: Table, prompt: str) -> list[Table]:
             slug = entry["slug"]
             entries[slug] = (entries.get(slug) or _plain(slug, len(entries))) | entry
     models = [_complete(entry, index, prompt) for index, entry in enumerate(entries.values())]
-    return _checked(draft, models, own, prompt)
+    return _checked(draft, whole_numbers(models), own, prompt)
 
 
 def _fetched(reply: Table) -> list[Table]:
