@@ -1,6 +1,7 @@
 """`mj setup`, `mj diff`, `mj explain` and `mj schema`."""
 
 import os
+import shlex
 import sys
 from enum import StrEnum
 from itertools import groupby
@@ -36,23 +37,31 @@ def setup(
     as_json: Json = False,
 ) -> None:
     """Write a config for the agents on this machine, or add them to one."""
+    from mj.reconciler.apply import Terms
     from mj.reconciler.nesting import outside
     from mj.schema.locations import config_path
     from mj.workflows.authoring import setup
 
     environ, _ = outside(os.environ)
     given = options.config_path(context, config)
-    path, mj = config_path(given, environ).absolute(), f"mj -c {given}" if given else "mj"
+    path, mj = (
+        config_path(given, environ).absolute(),
+        f"mj -c {shlex.quote(str(given))}" if given else "mj",
+    )
     with options.reporting(as_json, "added"):
-        if url:
-            setup.clone(url, path, environ)
-        added = [] if url else setup.setup(path, environ)
+        cloned = None if url is None else setup.clone(url, path, environ)
+        added = [] if cloned else setup.setup(path, environ)
         lines: list[Line] = [
             [Styled("+ ", "green"), Styled(f.id, "bold"), f": {f.harness.title}, {f.why}"]
             for f in added
         ]
-        if url:
-            lines += [[f"Cloned into {path.parent}. Next: `{mj} doctor`, then `{mj} apply`."]]
+        if cloned:
+            export = f"`export MJ_CONFIG_DIR={shlex.quote(str(cloned.parent))}`, " * (
+                cloned != path
+            )
+            lines += [
+                [f"Cloned into {path.parent}. Next: {export}`{mj} doctor`, then `{mj} apply`."]
+            ]
         elif added:
             lines += [[f"Wrote {path}. Next: `{mj} run {added[0].id}`."]]
         else:
@@ -65,27 +74,18 @@ def setup(
                 f"Copy the conversations of {', '.join(used)} in, so that you can continue them?"
             )
             if yes or (sys.stdin.isatty() and terminal.ask(question)):
-                diagnostics = _import(path, used, as_json)
+                project, terms = (
+                    options.open_project(context, path),
+                    Terms("setup", on_wait=terminal.waiting),
+                )
+                copied, diagnostics = setup.import_conversations(project, used, terms)
+                for name, count in copied.items():
+                    terminal.say(f"Copied {plural(count, 'file')} into {name}.", err=as_json)
             else:
                 hint = f"For earlier conversations: `{mj} apply`, then `{mj} import {used[0]}`."
                 terminal.say(hint, err=as_json)
     fields: dict[str, object] = {"config": str(path), "added": [found.id for found in added]}
     options.finish(diagnostics, fields if as_json else None)
-
-
-def _import(path: Path, names: list[str], as_json: bool) -> list[Diagnostic]:
-    from mj.reconciler.apply import Terms, apply
-    from mj.reconciler.project import Project
-    from mj.reconciler.survey import Survey
-    from mj.workflows.conversations import transfer
-
-    project = Project.open(path, os.environ)
-    plan = apply(Survey(project, names), Terms("setup", on_wait=terminal.waiting))
-    for entry in (entry for entry in plan.sessions if entry.action != "blocked"):
-        done = transfer(project, entry.id, inward=True)
-        terminal.say(f"Copied {plural(done.copied, 'file')} into {entry.id}.", err=as_json)
-        plan.diagnostics += done.diagnostics
-    return plan.diagnostics
 
 
 def diff(
@@ -134,7 +134,7 @@ def explain(
     """Show a session's effective settings and environment, and where each value came from."""
     from mj.workflows.authoring.explain import explain
 
-    network = options.network(offline, refresh)
+    network = options.network(offline, refresh, familiar=True)
     with options.reporting(as_json, "values"):
         found, diagnostics = explain(
             options.open_project(context, config), session, file, key, network

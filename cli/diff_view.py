@@ -65,6 +65,8 @@ def _blocks(found: Diff) -> Iterator[Line]:
 
 def _tally(found: Diff) -> str:
     counts = Counter(profile.action for profile in found.profiles)
+    if any(diagnostic.is_error for diagnostic in found.diagnostics):
+        return f"The config has errors. Profiles that compile and change: {counts.total()}."
     if not counts:
-        return "No profile changes."
+        return "No profile changes." + " See the notes." * bool(found.notes)
     return f"Profiles: {', '.join(f'{counts[verb]} {word}' for verb, word in _DONE.items())}."

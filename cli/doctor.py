@@ -43,6 +43,8 @@ def doctor(
     if explain is not None:
         print(_explanation(explain), end="")
         return
+    if as_json and form not in (Format.TEXT, Format.JSON):
+        raise typer.BadParameter("--json and --format exclude each other")
     from mj.cli import doctor_view
     from mj.workflows.doctor import examine
 
@@ -74,7 +76,7 @@ def _explanation(code: str) -> str:
         for rule in Rule
         for text in [fill(f"{rule.severity.title()}. {rule.explanation}", 100)]
     }
-    if code == "all":
+    if code.lower() == "all":
         heading = "# Diagnostics\n\nThis page is the output of `mj doctor --explain all`.\n"
         return "\n".join([heading, *sections.values()])
     if code.upper() not in sections:

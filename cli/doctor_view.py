@@ -17,7 +17,11 @@ _COLOURS = {"error": "red", "warning": "yellow"}
 
 def _faults(report: Report) -> list[tuple[Finding, Diagnostic]]:
     """In the order of their files and lines."""
-    found = [(f, f.diagnostic) for f in report.findings if f.diagnostic and f.severity in _COLOURS]
+    found = [
+        (f, f.diagnostic)
+        for f in report.findings
+        if f.diagnostic and f.severity in _COLOURS and not f.repeated
+    ]
     nowhere = Place(Path())
     return sorted(found, key=lambda pair: ((p := pair[1].place or nowhere).file, p.line or 0))
 
@@ -69,6 +73,9 @@ def github(report: Report) -> Iterator[Line]:
         properties = ",".join(f"{key}={escaped(v, ':,')}" for key, v in fields.items() if v)
         message = escaped(f"{printable(found.cause)}\n{printable(found.remedy)}")
         yield [f"::{finding.severity} {properties}::{message}"]
+    yield from (
+        [f"{check.title}: {check.detail}"] for check in report.checks() if not check.checked
+    )
     yield [_summary(report)]
 
 

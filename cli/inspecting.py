@@ -28,7 +28,7 @@ def status(
     """List the sessions, their logins, and what was added inside them."""
     from mj.workflows.status import survey_status
 
-    network = options.network(offline, refresh)
+    network = options.network(offline, refresh, familiar=True)
     with options.reporting(as_json):
         project = options.open_project(context, config)
         rows, diagnostics = survey_status(project, sessions or [], network, retired=everything)
@@ -68,7 +68,7 @@ def history(
     if not as_json:
         terminal.show(
             [line for event in events for line in _event_lines(event)]
-            or [["Nothing has been applied."]]
+            or [[f"Nothing has been applied{f' to {id_ranges(sessions)}' if sessions else ''}."]]
         )
     options.finish([], {"history": events} if as_json else None)
 

@@ -27,12 +27,13 @@ def config_path(context: typer.Context, config: Path | None) -> Path | None:
     return Path(given) if given else None
 
 
-def network(offline: bool, refresh: bool) -> "Network":
+def network(offline: bool, refresh: bool, *, familiar: bool = False) -> "Network":
     from mj.schema.facts import Network
 
     if offline and refresh:
         raise typer.BadParameter("--offline and --refresh exclude each other")
-    return Network.OFFLINE if offline else Network.REFRESH if refresh else Network.AS_NEEDED
+    usual = Network.FAMILIAR if familiar else Network.AS_NEEDED
+    return Network.OFFLINE if offline else Network.REFRESH if refresh else usual
 
 
 @contextmanager
@@ -101,6 +102,4 @@ Sessions = Annotated[
     ),
 ]
 OneSession = Annotated[str, typer.Argument(metavar="SESSION", autocompletion=_session_names)]
-AnySession = Annotated[
-    str | None, typer.Argument(metavar="SESSION", autocompletion=_session_names)
-]
+AnySession = Annotated[str | None, typer.Argument(metavar="SESSION", autocompletion=_session_names)]

@@ -92,7 +92,8 @@ def _block(group: list[SessionReport], done: bool) -> Iterator[Line]:
             for change in changes:
                 yield from change_lines(change)
     for name, verb in first.environment.items():
-        yield ["    ", SIGNS[verb], f" ${name}", Styled(" (set at launch)", "dim")]
+        address = f" = {first.addresses[name]}" if name in first.addresses else ""
+        yield ["    ", SIGNS[verb], f" ${name}{address}", Styled(" (set at launch)", "dim")]
 
 
 def _folder_and_verb(change: ChangeReport) -> tuple[str, str, bool]:

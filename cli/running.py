@@ -60,7 +60,7 @@ def run(
     """Reconcile a session, then run its harness there."""
     from mj.workflows.running import Request, default_session
 
-    network = options.network(offline, refresh)
+    network = options.network(offline, refresh, familiar=True)
     with options.reporting():
         project = options.open_project(context, config)
         name = session or default_session(project, Path.cwd())
@@ -80,7 +80,7 @@ def execute(
 
     if not context.meta["child"]:
         raise typer.BadParameter("give the command after `--`, as in `mj exec work -- env`")
-    network = options.network(offline, refresh)
+    network = options.network(offline, refresh, familiar=True)
     with options.reporting():
         request = Request(session, context.meta["child"], False, False, not no_apply, network)
         _launch(options.open_project(context, config), request)
@@ -98,7 +98,7 @@ def _launch(project: "Project", request: "Request") -> None:
         terminal.confirm(
             "This brings a new hook, command or provider URL. Apply it?",
             "It brings a new hook, command or provider URL. "
-            f"Review it with `mj apply {request.session}`, or pass --no-apply.",
+            f"Review it with `mj apply {request.session}`.",
         )
 
     raise typer.Exit(

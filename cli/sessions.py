@@ -70,7 +70,7 @@ def login(
     config: ConfigOption = None,
     as_json: Json = False,
 ) -> None:
-    """Settle a conflict between a session's login and its profile's."""
+    """Settle a conflict between two logins. To sign in, do so inside `mj run`."""
     from mj.workflows.sessions import keep_login
 
     with options.reporting(as_json):
@@ -152,10 +152,13 @@ def collect_garbage(
     with options.reporting(as_json, "deleted"):
         project = options.open_project(context, config)
         garbage = collect.find(project, sessions or [], everything=everything)
-        sizes = (item for found in garbage for item in found.folders.items())
-        terminal.show(([f"{decimal(size):>10}  {path}"] for path, size in sizes), err=as_json)
+        for item in garbage:
+            lines = [f"{decimal(size):>10}  {path}" for path, size in item.folders.items()]
+            made = ", ".join(f"{name} ({plural(n, 'file')})" for name, n in item.made_there.items())
+            lines += [f"{'':>10}  with what it made or learnt in: {made}"] if made else []
+            terminal.show(([line] for line in lines), err=as_json)
         if garbage and not yes:
-            question = f"Delete {plural(len(garbage), 'home')}, conversations included?"
+            question = f"Delete {plural(len(garbage), 'home')}, conversations and memory included?"
             terminal.confirm(question, "Pass --yes.")
         deleted, diagnostics = collect.collect(project, garbage) if garbage else ([], [])
     rows = [{"id": item.row.id.session, "bytes": sum(item.folders.values())} for item in deleted]

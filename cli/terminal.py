@@ -98,7 +98,12 @@ def show_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
 def ask(question: str) -> bool:
     sys.stderr.write(f"{printable(question)} [y/N] ")
     sys.stderr.flush()
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    answer = ""
+    try:
+        answer = sys.stdin.readline()
+    finally:
+        sys.stderr.write("" if answer.endswith("\n") else "\n")
+    return answer.strip().lower() in ("y", "yes")
 
 
 def confirm(question: str, without_terminal: str) -> None:

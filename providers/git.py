@@ -1,6 +1,7 @@
 """Questions about git repositories. But for `clone`, none writes or uses the network."""
 
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +18,10 @@ class Blob(NamedTuple):
     name: str
     mode: int
     size: int
+
+    @property
+    def is_submodule(self) -> bool:
+        return self.mode == 0o160000
 
 
 def would_track(path: Path, environ: Mapping[str, str]) -> bool:
@@ -42,20 +47,40 @@ def work_tree(path: Path) -> Path | None:
 
 def list_files(root: Path, environ: Mapping[str, str]) -> dict[str, bool]:
     """Each file that git tracks (True) or would add (False)."""
-    arguments = ("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
-    entries = _output(root, environ, *_REPOSITORY_ONLY, *arguments).split(b"\0")[:-1]
+    arguments = (
+        "ls-files",
+        "-z",
+        "-t",
+        "--cached",
+        "--others",
+        "--exclude-per-directory=.gitignore",
+    )
+    entries = _output(root, environ, *arguments).split(b"\0")[:-1]
     return {os.fsdecode(entry[2:]).rstrip("/"): entry[:1] != b"?" for entry in entries}
 
 
 def ignored(root: Path, environ: Mapping[str, str], paths: Sequence[str]) -> set[str]:
     """Those of `paths` that the repository's own rules ignore, whether they exist or not."""
     asked = b"".join(os.fsencode(f"./{path}") + b"\0" for path in paths)
-    arguments = ("check-ignore", "--no-index", "-z", "--stdin")
+    arguments = ("check-ignore", "--no-index", "--verbose", "-z", "--stdin")
     answer = _output(root, environ, *_REPOSITORY_ONLY, *arguments, stdin=asked, success=(0, 1))
-    return {os.fsdecode(path).removeprefix("./") for path in answer.split(b"\0")[:-1]}
+    fields = os.fsdecode(answer).split("\0")[:-1]
+    return {
+        path.removeprefix("./")
+        for source, pattern, path in zip(fields[::4], fields[2::4], fields[3::4], strict=True)
+        if source.endswith(".gitignore") and not pattern.startswith("!")
+    }
 
 
 def commit_of(root: Path, environ: Mapping[str, str], revision: str) -> str | None:
+    """For `A...B`, the commit at which B left A."""
+    base, dots, tip = revision.partition("...")
+    if dots:
+        ends = [commit_of(root, environ, end or "HEAD") or "" for end in (base, tip)]
+        found = _output(root, environ, "merge-base", *ends, success=(0, 1)) if all(ends) else b""
+        return found.decode().strip() or None
+    if ".." in revision:
+        return None
     arguments = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
     return _output(root, environ, *arguments, success=(0, 1)).decode().strip() or None
 
@@ -66,9 +91,16 @@ def list_tree(root: Path, environ: Mapping[str, str], commit: str) -> dict[str, 
     for entry in listing.split(b"\0")[:-1]:
         about, path = entry.split(b"\t", 1)
         mode, kind, name, size = about.decode().split()
-        if kind == "blob":
-            found[os.fsdecode(path)] = Blob(name, int(mode, 8), int(size))
+        found[os.fsdecode(path)] = Blob(name, int(mode, 8), int(size) if kind == "blob" else 0)
     return found
+
+
+def submodules(root: Path, environ: Mapping[str, str]) -> dict[str, str]:
+    """The commit that the index has for each."""
+    listing = os.fsdecode(_output(root, environ, "ls-files", "-z", "--stage"))
+    return {
+        path: commit for commit, path in re.findall(r"(?:^|\0)160000 (\w+) \d\t([^\0]+)", listing)
+    }
 
 
 def read_blobs(root: Path, environ: Mapping[str, str], blobs: Sequence[Blob]) -> Iterator[bytes]:
@@ -104,7 +136,7 @@ def _output(
     if done is None:
         raise fault(Rule.GIT_FAILED, "git is not on PATH, or did not answer", "Install git.")
     if done.returncode not in success:
-        remedy = f"Run `git -C {root} status` to see why."
+        remedy = f"Run `git -C {root} status` to see why. In a container, set safe.directory."
         raise fault(Rule.GIT_FAILED, f"git cannot read the repository at {root}", remedy)
     return done.stdout
 
@@ -113,7 +145,7 @@ def _git(
     folder: Path, environ: Mapping[str, str], *arguments: str, stdin: bytes = b""
 ) -> subprocess.CompletedProcess[bytes] | None:
     # Inside a git hook, these would point at the hook's repository instead.
-    env = {name: value for name, value in environ.items() if not name.startswith("GIT_")}
+    env = {name: value for name, value in environ.items() if not re.match("GIT_(?!CONFIG)", name)}
     try:
         return subprocess.run(
             ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *arguments],

@@ -21,6 +21,7 @@ from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
 # Up to this many files are flushed one by one. More are flushed together with their file system.
 _FEW_FILES = 24
 _ATTEMPTS = 8
+HOLDS_LOGIN = "it holds a login that is not in its profile's home"
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,10 @@ def apply(survey: Survey, terms: Terms) -> Plan:
     return plan
 
 
+def keep_remedy(session: str) -> str:
+    return f"Run `mj login --keep session {session}`, or `--keep home` to set it aside."
+
+
 def _last_applied(survey: Survey) -> dict[HomeId, Applied]:
     selection = survey.selection()
     wanted = {session.id for session in selection.wanted()}
@@ -77,8 +82,7 @@ def _retire(project: Project, plan: Plan, holding_logins: set[str], terms: Terms
         if entry.running:
             why, remedy = "it is still running", "End it, then run `mj apply`."
         elif project.home(entry.home) in holding_logins:
-            why = "it holds a login that is not in its profile's home"
-            remedy = f"Run `mj login --keep session {entry.id}`, or `--keep home` to set it aside."
+            why, remedy = HOLDS_LOGIN, keep_remedy(entry.id)
         else:
             retired.append(entry)
             continue

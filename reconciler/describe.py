@@ -16,7 +16,7 @@ from mj.renderers.harnesses.base import Harness
 from mj.schema import documents
 from mj.schema.desired import File, Policy, Verb
 from mj.schema.diagnostics import Fault
-from mj.schema.masking import Masker, is_credential_name
+from mj.schema.masking import MASK, Masker, is_credential_name
 from mj.schema.reports import ChangeReport, KeyReport, SessionReport
 from mj.schema.values import ABSENT, dotted, map_strings
 
@@ -45,10 +45,15 @@ def describe(project: Project, plan: Plan, *, diffs: bool = True) -> list[Sessio
             ]
             described[key] = sorted(changes, key=lambda change: change.path)
         environment = entry.environment if entry.pending else {}
+        declared = entry.compiled.desired.declared if entry.compiled else {}
+        values = masker.value(
+            ("environment",), {n: declared[n] for n in environment if n in declared}
+        )
+        addresses = {name: shown for name, shown in values.items() if shown != MASK}
         reports.append(
             SessionReport(
                 *(entry.id, entry.profile, entry.target, entry.action, described[key]),
-                *(entry.kind, entry.note, environment, dict(entry.set_aside)),
+                *(entry.kind, entry.note, environment, addresses, dict(entry.set_aside)),
             )
         )
     return reports

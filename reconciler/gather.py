@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -29,7 +30,9 @@ def gather(project: Project, drafts: Sequence[Draft], network: Network) -> list[
     def facts_for(draft: Draft) -> Facts | Fault:
         facts = Facts(codex_prompt=prompt)
         try:
-            if draft.needs.catalog:
+            if draft.needs.catalog and network is Network.FAMILIAR:
+                facts.unfamiliar_provider = _has_moved(project, draft, draft.needs.catalog)
+            if draft.needs.catalog and not facts.unfamiliar_provider:
                 facts.catalog = _catalog(project, draft, draft.needs.catalog, network)
             if draft.needs.login_database:
                 _read_login_database(str(draft.needs.login_database), facts)
@@ -59,13 +62,24 @@ def _cache(project: Project, name: str, entry: Table) -> None:
         safe.replace(folder, name, json.dumps(entry).encode(), durable=False)
 
 
-def _catalog(project: Project, draft: Draft, request: CatalogRequest, network: Network) -> Any:
+def _cache_name(draft: Draft, request: CatalogRequest) -> str:
     # By profile, because what a provider lists can depend on the key.
-    host_and_path = request.url.rpartition("@")[2].partition("?")[0]
-    name = f"catalog-{draft.name}-{fingerprints.digest(b'', host_and_path)[:12]}.json"
+    host_and_path = re.sub(r"//[^/]*@", "//", request.url).partition("?")[0]
+    return f"catalog-{draft.name}+{fingerprints.digest(b'', host_and_path)[:12]}.json"
+
+
+def _has_moved(project: Project, draft: Draft, request: CatalogRequest) -> bool:
+    """Whether the profile is in use, and its provider has never answered at this URL."""
+    if (project.folder / "cache" / _cache_name(draft, request)).exists():
+        return False
+    return any(row.profile == draft.name for row in project.state.sessions().values())
+
+
+def _catalog(project: Project, draft: Draft, request: CatalogRequest, network: Network) -> Any:
+    name = _cache_name(draft, request)
     cached = _cached(project, name)
     age = time.time() - cached.get("fetched_at", 0)
-    fresh = 0 <= age < FRESH_SECONDS and network is not Network.REFRESH
+    fresh = cached.get("reply") and 0 <= age < FRESH_SECONDS and network is not Network.REFRESH
     if cached and (fresh or network is Network.OFFLINE):
         return cached["reply"]
     if network is Network.OFFLINE:
@@ -75,18 +89,21 @@ def _catalog(project: Project, draft: Draft, request: CatalogRequest, network: N
     from mj.providers.catalog import CatalogError, fetch_catalog
 
     try:
-        reply = fetch_catalog(request, _FETCH_SECONDS_WITH_CACHE if cached else _FETCH_SECONDS)
+        reply = fetch_catalog(
+            request, _FETCH_SECONDS_WITH_CACHE if cached.get("reply") else _FETCH_SECONDS
+        )
     except CatalogError as error:
         cause = f"the models of {_host(request.url)} could not be fetched: {error}"
         remedy = "Check the provider's `base_url` and your network."
         if error.status in (401, 403):
             remedy = "Check the provider's key."
-        if cached:
+        if cached.get("reply"):
             cause += f"; using the list from {max(age, 0) / 60:,.0f} minutes ago"
             draft.report(Rule.STALE_CATALOG, cause, remedy, request.place())
             return cached["reply"]
         # Some providers have no list, and some have a key that only Codex can get.
         if error.status in (404, 405) or (error.status in (401, 403) and not request.headers):
+            _cache(project, name, {"reply": None})
             return None
         raise fault(Rule.NO_CATALOG, cause, remedy, request.place()) from None
     _cache(project, name, {"fetched_at": time.time(), "reply": reply})

@@ -16,8 +16,7 @@ from mj.renderers.harnesses.base import Harness
 from mj.schema.diagnostics import Fault, Rule, fault, has_errors
 from mj.schema.locations import CONFIG_FILE
 from mj.schema.masking import Masker, is_credential_name
-from mj.schema.profiles import Profile
-from mj.schema.secrets import FromEnv
+from mj.schema.values import strings_in
 
 
 def environment(project: Project, home: HomeId, compiled: Compiled, cwd: Path) -> dict[str, str]:
@@ -25,7 +24,9 @@ def environment(project: Project, home: HomeId, compiled: Compiled, cwd: Path) -
     launch = compiled.harness.launch(desired, Path(project.home(home)), cwd)
     if has_errors(launch.diagnostics):
         raise Fault(*launch.diagnostics)
-    exported = {name: _exported_secrets(p, project.environ) for name, p in config.profiles.items()}
+    exported = {
+        name: _exported_secrets(p, project.environ) for name, p in config.top.profiles.items()
+    }
     own = exported[desired.profile]
     others = project.outer_secrets.union(*exported.values()) - own
     dropped = others | desired.removed | {"MJ_CONFIG_FILE"}
@@ -46,13 +47,16 @@ def own_variables(project: Project, home: HomeId) -> dict[str, str]:
     }
 
 
-def _exported_secrets(profile: Profile, environ: Mapping[str, str]) -> set[str]:
-    """Not every `from_env` is one: other sessions need their PATH and AWS_REGION too."""
+def _exported_secrets(profile: object, environ: Mapping[str, str]) -> set[str]:
+    """From the table as written, so that a typo in it does not hand its secrets to the others.
+
+    Not every `from_env` is a secret: other sessions need their PATH and AWS_REGION too.
+    """
     return {
-        value.name
-        for name, value in profile.environment.items()
-        if isinstance(value, FromEnv) and (text := environ.get(value.name))
-        if is_credential_name(name) or is_credential_name(value.name) or Masker().text(text) != text
+        source
+        for key, source in strings_in(profile)
+        if key[1:] and key[-1] == "from_env" and (text := environ.get(source))
+        if any(map(is_credential_name, (str(key[-2]), source))) or Masker().text(text) != text
     }
 
 

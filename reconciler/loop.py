@@ -40,7 +40,7 @@ class Loop:
     ) -> None:
         """With no `terms`, only logins are kept in step. Both callbacks come from any thread."""
         self._online = survey.network is not Network.OFFLINE
-        network = Network.AS_NEEDED if self._online else Network.OFFLINE
+        network = Network.FAMILIAR if survey.network is Network.REFRESH else survey.network
         self._survey, self._terms = replace(survey, network=network), terms
         self._teller = Teller(tell)
         # The sessions that were wanted at the last full pass.

@@ -1,11 +1,10 @@
 """Plans one home from its desired, live and last applied state. Pure: it reads no file."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mj.reconciler import keys
+from mj.reconciler import keys, risks
 from mj.reconciler.compiled import Compiled
 from mj.reconciler.host.fingerprints import digest
 from mj.reconciler.host.scan import FOREIGN, Found, folders_above
@@ -16,15 +15,7 @@ from mj.schema import documents
 from mj.schema.desired import STAGED_HOME, Document, Policy, Verb
 from mj.schema.diagnostics import Fault
 from mj.schema.documents import Source
-from mj.schema.values import ABSENT, canonical, dotted, map_strings, strings_in
-
-_RISKY_NAME = re.compile(
-    r"(?i)hooks?|plugins?|.*(command|helper|refresh|export|url|endpoint|proxy|_host|marketplaces)"
-    r"|args|notify|npm|statusLine|model_provider|path|node_options|bash_env|(dy)?ld_\w+"
-)
-_RISKY_FILE = re.compile(
-    r"(hooks?|plugins?|tools?)/|hooks\.json|\.env$|[^/]+\.toml$|agents/.*\.toml$"
-)
+from mj.schema.values import canonical, dotted, map_strings
 
 
 @dataclass(frozen=True)
@@ -83,7 +74,7 @@ class Planner:
         return sorted(found)
 
     def _plan(self, home: str, live: Found, applied: Sequence[Applied], spare: bool) -> HomePlan:
-        compiled = self.compiled
+        compiled, desired = self.compiled, self.compiled.desired
         if live["exists"]:
             changes = list(self._file_changes(live["entries"], applied, spare))
         else:
@@ -107,10 +98,11 @@ class Planner:
             for name in sorted(before.keys() | after.keys())
             if before.get(name) != after.get(name)
         }
-        risks = list(self._risks(changes, environment)) if live["exists"] else []
+        risky = [*risks.in_files(changes), *risks.in_environment(environment, desired.declared)]
+        risky = (risky if live["exists"] else []) + ["the provider's URL"] * desired.is_provisional
         record = Applied(compiled.owned, owned, self._texts, after, compiled.desired.home_exists)
         return HomePlan(
-            changes, environment, record, risks, self._fingerprint(changes, environment)
+            changes, environment, record, risky, self._fingerprint(changes, environment)
         )
 
     def _bound(self, name: str, home: str) -> Document:
@@ -195,26 +187,6 @@ class Planner:
         if document.syntax == "jsonc" and canonical(merged.value) == canonical(document.value):
             return change._replace(value=document.value, like=document.like)
         return change._replace(value=merged.value, like=source)
-
-    def _risks(self, changes: list[Change], environment: dict[str, Verb]) -> Iterator[str]:
-        for change in changes:
-            if change.drift or change.action == "delete":
-                continue
-            for edit in change.keys:
-                inner = (part for key, _ in strings_in(edit.after) for part in key)
-                names = map(str, (*edit.key, *inner))
-                if (
-                    edit.after is not ABSENT
-                    and not edit.drift
-                    and any(map(_RISKY_NAME.fullmatch, names))
-                ):
-                    yield f"{change.path}: {dotted(edit.key)}"
-            is_program = (change.after or "").endswith("x") and not change.path.startswith("skill")
-            if change.after and (is_program or _RISKY_FILE.match(change.path)):
-                yield change.path
-        for name, verb in environment.items():
-            if verb != "delete" and _RISKY_NAME.fullmatch(name):
-                yield f"the variable {name}"
 
     def _fingerprint(self, changes: list[Change], environment: dict[str, Verb]) -> str:
         """Leaves out what a harness changes by itself, such as the rest of a settings file."""

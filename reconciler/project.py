@@ -56,7 +56,7 @@ class Project:
         loaded = {source.path: source.text for source in self.config.layers}
         return any(
             loaded.get(path) != (None if raw is None else documents.decode(raw, path))
-            for path in (self.config.path, self.config.path.with_name(locations.LOCAL_FILE))
+            for path in locations.layers(self.config.path)
             for raw in [documents.read_bytes(path)]
         )
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mj.reconciler.compiled import Compiled, Outcome, compile_profiles
 from mj.reconciler.host import locks, scan
+from mj.reconciler.host.fingerprints import digest
 from mj.reconciler.logins.report import LoginReport
 from mj.reconciler.logins.sync import Claim, Logins
 from mj.reconciler.plan import Plan, SessionPlan
@@ -181,11 +182,19 @@ class Survey:
                     entry.compiled.desired.logins or (), account, entry.compiled.desired.variables
                 )
             else:
-                declared = profile.environment if profile else {}
-                literals = {name: text for name, text in declared.items() if isinstance(text, str)}
-                claim = Claim(None, account, literals)
+                claim = Claim(None, account, self._applied_variables(entry))
             claims[self.project.home(entry.home)] = claim
         return claims
+
+    def _applied_variables(self, entry: SessionPlan) -> dict[str, str]:
+        """A variable can name a login's issuer, so one that was never applied must not count."""
+        profile = self._config.profiles.get(entry.profile)
+        applied = entry.recorded.applied[-1].environment if entry.recorded else {}
+        return {
+            name: text
+            for name, text in (profile.environment if profile else {}).items()
+            if isinstance(text, str) and applied.get(name) == digest(self.project.key, text)
+        }
 
     def with_logins(self, plan: Plan) -> Plan:
         report = Logins(self.project).preview(self.claims(plan))

@@ -12,7 +12,7 @@ from mj.schema.desired import Desired, File
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, not_checked
 from mj.schema.documents import unreadable
 from mj.schema.facts import Facts
-from mj.schema.masking import is_credential_name, secrets_in
+from mj.schema.masking import is_credential_name
 from mj.schema.secrets import FromEnv, FromSecret
 from mj.schema.values import strings_in
 
@@ -46,10 +46,10 @@ def check_table(name: str, around: Surroundings) -> list[Diagnostic]:
         for key, unusable in (("settings", profile.settings), ("auth", profile.auth == "login")):
             if unusable:
                 report(f"{harness.title} has no settings file and no login", "Remove it.", key)
-    for key, _ in strings_in(profile.settings):
-        if key[-1] in ("from_env", "from_secret"):
+    for at, _ in strings_in(profile.settings):
+        if at[-1] in ("from_env", "from_secret"):
             remedy = "Put it in the profile's `environment`, and name that variable here."
-            report("a reference in `settings` is not resolved", remedy, "settings", *key[:-1])
+            report("a reference in `settings` is not resolved", remedy, "settings", *at[:-1])
     if harness.uses_xdg and around.home_of(name).name != harness.kind:
         cause = f"{harness.title} finds its home only in a folder named `{harness.kind}`"
         report(cause, f"Use a home such as ~/accounts/{name}/{harness.kind}.", "home")
@@ -75,17 +75,15 @@ def resolve(name: str, around: Surroundings) -> Draft:
 
 def render(draft: Draft, facts: Facts) -> Desired:
     harness = harness_for(draft.profile.kind)
+    draft.partial |= facts.unfamiliar_provider
     harness.render(draft, facts)
     launched = draft.around.environ.keys() - draft.removed | draft.variables.keys()
-    secrets = set(draft.secrets)
-    for document in draft.documents.values():
-        if not document.rules.policies.get(()):
-            secrets |= secrets_in(document.value)
     return Desired(
         profile=draft.name,
         kind=draft.profile.kind,
         home=draft.home,
         home_exists=draft.home.is_dir(),
+        is_provisional=facts.unfamiliar_provider,
         files=draft.files,
         documents=draft.documents,
         logins=None if draft.logins is None else tuple(draft.logins),
@@ -99,7 +97,7 @@ def render(draft: Draft, facts: Facts) -> Desired:
             else draft.declared(name) or ""
             for name, value in draft.profile.environment.items()
         },
-        secrets=frozenset(secrets),
+        secrets=frozenset(draft.known_secrets()),
         sources=frozenset(draft.consulted | draft.walker.visited),
     )
 
@@ -110,9 +108,7 @@ def _check_roots(draft: Draft, harness: Harness) -> None:
         if root is None or not getattr(draft.profile, key):
             continue
         if root.is_relative_to(NOWHERE):
-            draft.diagnostics.append(
-                not_checked(f"`{key}`, which the repository does not hold", place())
-            )
+            draft.diagnostics.append(_outside_repository(draft, key, place()))
         elif os.path.isdir(root) or (key == "home" and harness.home_is_optional):
             draft.walker.check_overlap(root, place)
             continue
@@ -138,6 +134,20 @@ def _check_roots(draft: Draft, harness: Harness) -> None:
         cause = "`aws` has no effect on this machine, where a session reads your own AWS files"
         remedy = "Remove the table, or limit the session through AWS_PROFILE in `environment`."
         draft.report(Rule.IGNORED, cause, remedy, draft.place("aws"))
+
+
+def _outside_repository(draft: Draft, key: str, place: Place | None) -> Diagnostic:
+    repository, config = draft.around.repository, draft.around.config
+    if (
+        key == "files"
+        and repository
+        and repository.contains(config.expand(draft.profile.files or ""))
+    ):
+        cause = "git holds nothing in the folder that `files` names, so a clone will lack it"
+        return Diagnostic(
+            Rule.ENTRY_SKIPPED, cause, "Add a file to it that git does not ignore.", place
+        )
+    return not_checked(f"`{key}`, which the repository does not hold", place)
 
 
 def _stage_entries(draft: Draft, harness: Harness) -> None:

@@ -15,6 +15,7 @@ from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, not_checked
 from mj.schema.documents import Source, Syntax
 from mj.schema.facts import Needs
 from mj.schema.logins import Lock, Slot
+from mj.schema.masking import secrets_in
 from mj.schema.secrets import FromEnv, FromSecret, Secrets
 from mj.schema.values import Table, layer, not_json
 
@@ -99,6 +100,11 @@ class Draft:
         else:
             self.report(Rule.SECRET_UNSET, cause, remedy, place)
 
+    def known_secrets(self) -> set[str]:
+        """For masking. A harness's own state is passed over: it is large, and is never shown."""
+        settings = (doc for doc in self.documents.values() if not doc.rules.policies.get(()))
+        return self.secrets.union(*(secrets_in(document.value) for document in settings))
+
     def source_of(self, variable: str) -> str:
         """Where a variable of the session comes from, if the harness has no file for it."""
         match self.profile.environment.get(variable, FromEnv(variable)):
@@ -159,7 +165,7 @@ class Draft:
         raw = file.content if isinstance(file.content, bytes) else self.read(Path(file.content))
         return (raw or b"").decode(errors="surrogateescape")
 
-    def refer(self, written: str, start: str = "") -> str | None:
+    def refer(self, written: str, start: str = "", policy: Policy = Policy.ENFORCE) -> str | None:
         """Stage what a path in a staged file refers to. `start` is that file's folder.
 
         Returns the path to write in its place, or None if it leads nowhere.
@@ -169,7 +175,11 @@ class Draft:
         relative = os.path.normpath(os.path.join(start, written))
         absolute = written.startswith(("/", "~/"))
         outside = absolute or relative.partition("/")[0] in (".", "..")
-        if outside and self.around.repository:
+        repository = self.around.repository
+        if outside and repository:
+            places = [Path(os.path.normpath(root / relative)) for root in self.roots]
+            if not absolute and any(repository.holds(path) and path.exists() for path in places):
+                return written
             self.diagnostics.append(not_checked(f"whether {written} exists", self.place()))
             return written
         if absolute:
@@ -179,7 +189,7 @@ class Draft:
         if outside:
             return os.path.realpath(found[-1])
         if relative not in self.files:
-            self.stage(relative)
+            self.stage(relative, policy)
         return written
 
     def relocated(self, path: str) -> str:

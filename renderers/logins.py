@@ -68,6 +68,15 @@ def load_record(raw: bytes | None) -> Table:
     return record if isinstance(record, dict) else {}
 
 
+def without_refresh_tokens(record: Table) -> Table:
+    """The key must be missing: to Claude, an empty one means that the login has ended."""
+    return {
+        key: without_refresh_tokens(value) if isinstance(value, dict) else value
+        for key, value in record.items()
+        if key not in ("refreshToken", "refresh_token")
+    }
+
+
 def text(value: Any) -> str | None:
     return value if isinstance(value, str) and value.strip() else None
 

@@ -5,19 +5,23 @@ import re
 from pathlib import Path
 
 from mj.renderers.draft import Draft
+from mj.schema.desired import Policy
 
 # Code is matched so that it is passed over: a mention inside it is not an import.
 _MENTION = re.compile(r"```.*?```|`[^`\n]*`|(?<!\S)@((?:\\ |[^\s#])+)", re.DOTALL)
 
 
 def stage_home_paths(draft: Draft, variable: str) -> None:
-    """Stage what a hook or other command reaches through the home's variable."""
+    """Stage what a hook or other command reaches through the home's variable.
+
+    It is followed and not enforced, since the command may write to it.
+    """
     pattern = re.compile(rf"""\$(?:{variable}|\{{{variable}[^}}]*\}})\\?"?/([^\s"'\\;|&)]+)""")
     texts = [source.text for layers in draft.origins.values() for source in layers]
     for text in (*texts, draft.text_of("hooks.json") or ""):
         for path in pattern.findall(text):
             if _is_file(draft, draft.home / path):
-                draft.refer(path)
+                draft.refer(path, policy=Policy.FOLLOW)
 
 
 def stage_mentions(draft: Draft, instruction_files: list[str]) -> None:

@@ -16,6 +16,7 @@ class Repository:
     listed: frozenset[str] | None = None
     # Folders that the config names and git ignores, whether they exist here or not.
     ignored: frozenset[str] = frozenset()
+    submodules: bool = True
     # The work tree, if `root` is a copy of one of its commits.
     original: Path | None = None
     _resolved: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
@@ -38,11 +39,15 @@ class Repository:
         real, prefix = self._real(str(path)), os.path.join(self.root, "")
         if not real.startswith(prefix):
             return real == str(self.root)
-        if self.listed is None or (relative := real.removeprefix(prefix)) in self._known:
+        if self.listed is None:
+            return True
+        if (relative := real.removeprefix(prefix)) in self._known:
             return True
         # A submodule is listed as one entry.
         in_submodule = any(str(parent) in self.listed for parent in Path(relative).parents)
-        return in_submodule or not (os.path.lexists(real) or relative in self.ignored)
+        return (in_submodule and self.submodules) or not (
+            os.path.lexists(real) or relative in self.ignored
+        )
 
     def _real(self, path: str) -> str:
         """`realpath`, with each folder looked at once: every file of every profile comes here."""

@@ -69,6 +69,8 @@ class Desired:
     kind: str
     home: Path
     home_exists: bool
+    # Its catalog was not fetched, because nobody has approved the provider's new URL.
+    is_provisional: bool
     files: dict[str, File]
     documents: dict[str, Document]
     # None if this profile's sessions get no login.

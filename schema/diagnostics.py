@@ -41,6 +41,11 @@ class Fault(Exception):
         self.diagnostics = list(diagnostics)
 
 
+def line_and_column(before: str) -> tuple[int, int]:
+    """Of the character that follows the text `before`."""
+    return before.count("\n") + 1, len(before) - before.rfind("\n")
+
+
 def fault(rule: Rule, cause: str, remedy: str, place: Place | None = None) -> Fault:
     return Fault(Diagnostic(rule, cause, remedy, place))
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from mj.schema.diagnostics import Fault, Place, Rule, fault
+from mj.schema.diagnostics import Fault, Place, Rule, fault, line_and_column
 from mj.schema.values import ABSENT, Key, Location, Table, canonical, lookup, table_at
 
 Syntax = Literal["toml", "json", "jsonc"]
@@ -137,8 +137,6 @@ def _check_depth(value: Any) -> None:
 
 
 def _syntax_fault(text: str, syntax: Syntax, path: Path, message: str) -> Fault:
-    from mj.schema.positions import line_and_column
-
     if found := re.search(r"line (\d+),? column (\d+)\)?( \(char \d+\))?$", message):
         line, column = int(found[1]), int(found[2])
     elif found := re.search(r"near (\d+)", message):
@@ -153,6 +151,10 @@ def _syntax_fault(text: str, syntax: Syntax, path: Path, message: str) -> Fault:
         remedy = 'Replace the curly quotes with straight ones (").'
     elif re.search("[\u00a0\u200b\ufeff]", text.split("\n")[line - 1]):
         remedy = "Remove the no-break or invisible space from this line."
+    elif "\r" in written:
+        remedy = "Its lines end in a bare CR. Save it with LF or CRLF line endings."
+    elif written.startswith("```"):
+        remedy = "Remove the Markdown fence that was pasted with it."
     elif written.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         remedy = "Resolve the merge conflict."
     elif message.startswith(("Cannot overwrite", "Cannot declare", "Duplicate")):

@@ -11,6 +11,8 @@ from mj.schema.values import Table
 
 class Network(Enum):
     AS_NEEDED = auto()
+    # As needed, but a profile's key goes to no other URL than it has been sent to before.
+    FAMILIAR = auto()
     OFFLINE = auto()
     REFRESH = auto()
 
@@ -34,6 +36,7 @@ class Needs:
 class Facts:
     # The provider's reply. None if it serves no list of models.
     catalog: Table | None = None
+    unfamiliar_provider: bool = False
     codex_prompt: str | None = None
     # The integration of each login in the database, by id, and the migrations it has been through.
     login_rows: dict[str, str] = field(default_factory=dict)

@@ -6,11 +6,10 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from mj.schema import documents
+from mj.schema import documents, locations
 from mj.schema.config import MAX_SESSIONS, PASSED_OVER, TOP_LEVEL, Config, Session, TopLevel
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, suggest
 from mj.schema.documents import Source, place_in
-from mj.schema.locations import LOCAL_FILE
 from mj.schema.profiles import FOREIGN_KINDS, LOCALHOST, Profile, SessionGroup
 from mj.schema.targets import (
     FUSED_KINDS,
@@ -31,7 +30,7 @@ _REFERENCES = [("*", "*", "environment", "*")]
 
 def load(path: Path, user_home: Path) -> Config:
     """Raises Fault for a fault at the top level. Any other marks its own table as broken."""
-    config = load_despite_faults([path, path.with_name(LOCAL_FILE)], user_home)
+    config = load_despite_faults(locations.layers(path), user_home)
     if found := config.diagnostics.get(TOP_LEVEL):
         raise Fault(*found)
     return config

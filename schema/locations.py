@@ -33,6 +33,10 @@ def config_path(given: Path | None, environ: Mapping[str, str]) -> Path:
     return path / CONFIG_FILE if is_folder else path
 
 
+def layers(config: Path) -> list[Path]:
+    return [config, config.with_name(LOCAL_FILE)]
+
+
 def find_config(given: Path | None, environ: Mapping[str, str]) -> Path:
     """The config file. The current directory is never read unasked: it may be anyone's."""
     path = config_path(given, environ)

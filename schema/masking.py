@@ -22,6 +22,11 @@ _TOKEN_SHAPE = re.compile(
     r"|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w.-]+|[0-9a-f]{32}\.\w{16})"
     r"|^[A-Za-z0-9+/]{60,}={0,2}$"
 )
+_SITE = re.compile(r"https?://[\w.-]+(:\d+)?(?=$|[/?#])")
+_ADDRESS_NAME = re.compile(r"(?i)url|host|endpoint|proxy")
+_URL = re.compile(r"://[^\s\"'`)>]{1,4000}")
+# As in the address of a webhook, or of many a hosted MCP server.
+_PATH_TOKEN = re.compile(r"(?<=\w/)(?=[\w=-]*\d)(?=[\w=-]*[A-Z]|[0-9a-f-]+(?![\w=-]))[\w=-]{24,}")
 _URL_USER = re.compile(r"(?<=://)[^\s/]{1,2000}(?=@)")
 _URL_QUERY = re.compile(r"(://[^\s?#]{1,2000}[?#])[^\s\"'`)>]+")
 _ASSIGNED = re.compile(
@@ -72,6 +77,7 @@ class Masker:
         for secret in self._known:
             text = text.replace(secret, MASK)
         text = _URL_QUERY.sub(rf"\1{MASK}", _URL_USER.sub(MASK, text))
+        text = _URL.sub(lambda url: _PATH_TOKEN.sub(MASK, url[0]), text)
         text = _ASSIGNED.sub(rf"\1{MASK}", _TOKEN_SHAPE.sub(MASK, text))
         return _OPTION.sub(rf"\1{MASK}", text)
 
@@ -90,6 +96,12 @@ class Masker:
         if value is None or isinstance(value, bool):
             return value
         if is_secret_key(key):
+            # Whoever approves a new URL has to see where it leads.
+            url = _URL_USER.sub("", str(value)).replace("://@", "://")
+            site = _SITE.match(url)
+            is_address = _ADDRESS_NAME.search(str(key[-1]))
+            if site and is_address:
+                return self.text(site[0]) + (f"/{MASK}" if url[site.end() :].strip("/") else "")
             return MASK
         return value if isinstance(value, int | float) else self.text(str(value))
 

@@ -10,6 +10,7 @@ import tree_sitter_json
 import tree_sitter_toml
 from tree_sitter import Language, Node, Parser
 
+from mj.schema.diagnostics import line_and_column
 from mj.schema.values import Location
 
 _Found = Iterator[tuple[Location, Node]]
@@ -23,10 +24,6 @@ def position(text: str, syntax: str, key: Location) -> tuple[int, int]:
         key = key[:-1]
     before = text.encode()[: offsets.get(key, 0)].decode()
     return line_and_column(before)
-
-
-def line_and_column(before: str) -> tuple[int, int]:
-    return before.count("\n") + 1, len(before) - before.rfind("\n")
 
 
 @lru_cache(maxsize=8)

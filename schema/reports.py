@@ -59,6 +59,8 @@ class SessionReport:
     kind: str | None
     note: str | None
     environment: dict[str, Verb]
+    # Where those of them that hold an address now lead.
+    addresses: dict[str, str]
     # Path in the home -> where its content is now.
     set_aside: dict[str, str]
 

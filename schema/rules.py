@@ -191,7 +191,7 @@ class Rule(Enum):
     )
     PLAIN_SECRET = (
         "MJ312 warning secret in plain text",
-        "A value under a credential's name is written out in the config. Move it to "
+        "A value under a credential's name is written out in the config or a script. Move it to "
         "secrets.toml and refer to it with `from_secret`.",
     )
     TRACKED_SECRET = (
@@ -201,9 +201,9 @@ class Rule(Enum):
     )
     TRACKED_PRIVATE_FILE = (
         "MJ314 error private file in git",
-        "git tracks a login, secrets.toml or config.local.toml, or would add it with the next "
-        "`git add`. Take it out with `git rm --cached`, ignore it, and revoke what it held. `mj"
-        " doctor --fix` ignores one that is not tracked yet.",
+        "git tracks a login, a conversation, a file of keys or config.local.toml, or would add "
+        "it with the next `git add`. Take it out with `git rm --cached`, ignore it, and revoke "
+        "what it held. `mj doctor --fix` ignores one that is not tracked yet.",
     )
     NOT_IGNORED = (
         "MJ315 warning private file not ignored",

@@ -1,5 +1,6 @@
 """References to secrets, and their resolution."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from pydantic import PlainValidator, WithJsonSchema
 from mj.schema import documents
 from mj.schema.diagnostics import Rule, fault
 from mj.schema.validation import invalid, must
+from mj.schema.values import lookup
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,15 @@ class FromSecret:
 Value = str | FromEnv | FromSecret
 
 
+# Many letters and digits in a row, in lower case too, which no one's name for a secret has.
+_PASTED_KEY = re.compile(r"(?=[A-Za-z]*\d)(?=[A-Z0-9]*[a-z])[A-Za-z0-9]{16}|^(sk-|A[KS]IA\w{16}$)")
+
+
 def _parse_value(written: Any) -> Value:
+    if any(_PASTED_KEY.search(str(lookup(written, form))) for form in ("from_env", "from_secret")):
+        raise invalid(
+            "refers to something that looks like a key", "Give its name, not the key itself."
+        )
     match written:
         case str() if "\0" not in written:
             return written

@@ -324,3 +324,38 @@ def test_schema_accepts_good_configs_and_rejects_bad_ones(box):
     ):
         assert not is_valid(tomllib.loads(bad)), bad
     assert "login" in schema["$defs"]["Profile"]["properties"]["home"]["description"]
+
+
+def test_diff_is_empty_when_git_converts_line_endings(box, repo):
+    commit(box, {".gitattributes": "* text eol=crlf\n"})
+    write(repo / "codex/AGENTS.md", b"one\r\ntwo\r\n")
+    assert box.mj("diff", "HEAD").stdout == "No profile changes.\n"
+
+
+def test_diff_compares_a_submodule_by_its_commit(box, repo):
+    vendored = fill(repo / "codex/skills/vendored", {"SKILL.md": "one"})
+    for args in (("init", "-q"), ("add", "-A"), ("commit", "-qm", "one")):
+        git(box, *args, cwd=vendored)
+    commit(box, {})
+    assert box.mj("diff", "HEAD").stdout == "No profile changes.\n"
+    git(box, "commit", "-qm", "two", "--allow-empty", cwd=vendored)
+    commit(box, {})
+    report = box.json("diff", "HEAD~1...HEAD")
+    assert (report["profiles"], len(report["notes"])) == ([], 1)
+    assert "codex/skills/vendored" in report["notes"][0]
+
+
+def test_diff_follows_a_config_that_was_moved_and_notes_a_new_project(box):
+    config = '[profiles.a]\nkind = "codex"\nfiles = "f"\n'
+    commit(box, {"old/config.toml": config, "old/f/config.toml": "a = 1"})
+    git(box, "mv", "old", "new")
+    write(box.repo / "new/config.toml", f'project = "other"\n{config}')
+    report = box.json("diff", "HEAD", "-c", box.repo / "new")
+    assert report["profiles"] == []
+    assert "new, empty home" in report["notes"][0]
+
+
+def test_setup_from_a_url_names_a_config_in_a_subfolder(box):
+    commit(box, {"agents/config.toml": '[profiles.a]\nkind = "grok"'})
+    done = box.mj("setup", "--from", box.repo, "-c", box.home / "second")
+    assert f"export MJ_CONFIG_DIR={box.home}/second/agents" in done.stdout

@@ -175,5 +175,5 @@ def test_second_clone_plans_but_writes_only_after_move(box, batch):
 
 def test_doctor_reports_a_config_that_does_not_parse(box):
     box.config("[profiles")
-    [check] = json.loads(box.mj("doctor", "--format", "json", status=1).stdout)
+    check, _ = json.loads(box.mj("doctor", "--format", "json", status=1).stdout)
     assert pick(check, "id", "status", "code", "line") == ["config", "fixable", "MJ102", 1]

@@ -184,7 +184,10 @@ def test_provider_whose_key_only_codex_can_get_still_applies(batch, name):
 
 def test_key_is_passed_at_launch_and_kept_out_of_shell_snapshots(batch):
     assert batch.environment("saved")["ACME_KEY"] == "from-secrets"
-    assert load(batch.staged("saved") / "config.toml")["features"] == {"shell_snapshot": False}
+    assert load(batch.staged("saved") / "config.toml")["features"] == {
+        "shell_snapshot": False,
+        "daemon_auto_start": False,
+    }
 
 
 def test_broken_reference_does_not_fall_back_on_the_exported_key(batch):

@@ -1,5 +1,6 @@
 """Sessions coming and going: new, close, retire, history, gc, import and export."""
 
+import os
 import subprocess
 from contextlib import contextmanager
 
@@ -121,7 +122,11 @@ def test_gc_shows_retired_homes_and_deletes_only_those_after_a_yes(box, batch):
     (home_of(box, "extra") / "link").symlink_to(batch.homes["work"])
     box.config(batch.text)
     batch.apply()
-    assert box.mj("gc", status=1).stdout.split() == ["2.0", "MB", str(home_of(box, "extra"))]
+    assert box.mj("gc", status=1).stdout.splitlines()[0].split() == [
+        "2.0",
+        "MB",
+        str(home_of(box, "extra")),
+    ]
     assert box.mj("gc", "--yes").stdout.endswith("Deleted 1 home, 2.0 MB.\n")
     assert [path.name for path in (box.data / "default/homes").iterdir()] == ["work"]
     assert (batch.homes["work"] / "AGENTS.md").exists()
@@ -164,3 +169,41 @@ def test_conversations_travel_both_ways_and_lose_no_line(box, kind, folder):
     }
     assert (own / "history.jsonl").read_text() == "old\nnew\n"
     box.mj("plan", "--check")
+
+
+@pytest.mark.parametrize(
+    ("kind", "path", "login"),
+    [
+        ("codex", ".credentials.json", {"server": {"access_token": "only-copy"}}),
+        ("claude", ".claude.json", {"primaryApiKey": "only-copy", "numStartups": 1}),
+        ("kimi", "credentials/mcp/server.json", {"access_token": "only-copy"}),
+        ("opencode", ".data/opencode/mcp-auth.json", {"server": {"tokens": "only-copy"}}),
+    ],
+)
+def test_gc_names_what_a_session_made_and_sets_its_own_logins_aside(box, kind, path, login):
+    box.config(f'[profiles.p]\nkind = "{kind}"')
+    box.apply()
+    fill(box.staged("p"), {path: login, "agents/mine.md": "mine"})
+    assert "agents (1 file)" in box.mj("gc", "--all", "--yes").stdout
+    assert [b"only-copy" in raw for raw in tree(box.data / ".user/aside").values()] == [True]
+
+
+def test_codex_server_logins_are_staged_without_refresh_tokens(box):
+    login = {"server": {"access_token": "access", "refresh_token": "refresh"}}
+    write(box.home / "codex/.credentials.json", login)
+    box.config('[profiles.p]\nkind = "codex"\nhome = "~/codex"')
+    box.apply()
+    assert load(box.staged("p") / ".credentials.json") == {"server": {"access_token": "access"}}
+    assert "MJ311" not in box.mj("gc", "--all", "--yes").stderr
+
+
+def test_kimi_conversation_that_went_on_in_one_home_moves_whole(box):
+    home = fill(box.home / "kimi", {"sessions/s/state.json": "[1]", "sessions/s/a/log": "1\n"})
+    os.utime(home / "sessions/s/state.json", (1, 1))
+    box.config('[profiles.p]\nkind = "kimi"\nhome = "~/kimi"')
+    box.apply()
+    box.mj("import", "p")
+    staged = fill(box.staged("p"), {"sessions/s/state.json": "[2]", "sessions/s/a/log": "1\n2\n"})
+    assert box.json("import", "p")["copied"] == 0
+    assert box.json("export", "p")["diagnostics"] == []
+    assert tree(home / "sessions") == tree(staged / "sessions")

@@ -26,6 +26,10 @@ def transfer(project: Project, name: str, *, inward: bool) -> Transfer:
         cause = f"{harness.title} keeps its conversations in a form that mj cannot copy"
         raise fault(Rule.REFUSED, cause, f"Use its own export, through `mj exec {name}`.")
     own = str(project.surroundings().home_of(row.profile))
+    if not project.config.profiles[row.profile].home:
+        cause = f"the profile `{row.profile}` has no `home`, so there is no other place to copy to"
+        remedy = "Set `home` to a folder, and apply."
+        raise fault(Rule.REFUSED, cause, remedy, project.config.place("profiles", row.profile))
     if not os.path.isdir(own):
         place = project.config.place("profiles", row.profile, "home")
         raise fault(Rule.HOME_MISSING, f"the home {own} is not a folder", "Create it.", place)
@@ -37,7 +41,9 @@ def transfer(project: Project, name: str, *, inward: bool) -> Transfer:
             ends = [os.path.split(os.path.realpath(f"{own}/{entry}")), (staged, entry)]
             source, target = ends if inward else reversed(ends)
             if entry in harness.conversations:
-                copied, diverged = conversations.transfer(source, target)
+                copied, diverged = conversations.transfer(
+                    source, target, harness.conversation_summaries
+                )
                 result.copied += copied
                 result.diagnostics += [_diverged(Path(result.target, entry, p)) for p in diverged]
             elif lines := conversations.read_index(*source):

@@ -1,8 +1,7 @@
 """Compiles a config from its repository alone: no network, secrets, state or other files."""
 
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from mj.renderers.draft import Draft, Surroundings
 from mj.renderers.repository import NOWHERE, Repository
 from mj.schema import loader
 from mj.schema.config import Config
-from mj.schema.diagnostics import Fault, Place, Rule, fault
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault
 from mj.schema.facts import Facts
 from mj.schema.locations import SECRETS_FILE
 from mj.schema.secrets import Secrets
@@ -26,14 +25,17 @@ class Checkout:
     environ: Mapping[str, str]
     # Each file that git tracks (True) or would add (False). None if there is no git to ask.
     files: dict[str, bool] | None
+    # Why git could not read the repository that is there.
+    failure: Sequence[Diagnostic] = ()
 
     @classmethod
     def around(cls, config: Path, environ: Mapping[str, str]) -> "Checkout":
-        root, files = git.work_tree(config.parent), None
-        if root:
-            with suppress(Fault):
-                files = git.list_files(root, environ)
-        return cls(root or config.parent, environ, files)
+        if (root := git.work_tree(config.parent)) is None:
+            return cls(config.parent, environ, None)
+        try:
+            return cls(root, environ, git.list_files(root, environ))
+        except Fault as failure:
+            return cls(root, environ, None, failure.diagnostics)
 
     def relative(self, path: Path | str) -> str | None:
         real = Path(os.path.realpath(path))

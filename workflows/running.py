@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mj.reconciler import launch
+from mj.reconciler import launch, risks
 from mj.reconciler.apply import Terms, apply
 from mj.reconciler.child import Child
 from mj.reconciler.host import locks
@@ -32,7 +32,7 @@ class Request:
     harness: bool
     acp: bool = False
     apply: bool = True
-    network: Network = Network.AS_NEEDED
+    network: Network = Network.FAMILIAR
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,8 @@ def run(project: Project, request: Request, dialogue: Dialogue) -> int:
     harness, argv = entry.compiled.harness, list(request.arguments)
     if request.harness:
         argv = launch.harness_command(harness, variables, acp=request.acp) + argv
+    if os.path.basename(argv[0]) == harness.command and os.isatty(0):
+        argv[1:1] = harness.terminal_arguments
     launch.import_logins(project, entry.home, harness, argv, variables)
     dialogue.announce(entry, plan.diagnostics)
 
@@ -125,13 +127,33 @@ def _reconcile(survey: Survey, terms: Terms, dialogue: Dialogue) -> Plan:
     if any(entry.risks for entry in plan.sessions):
         proposed = survey.plan(unattended=True)
         dialogue.confirm(proposed)
+        if any(
+            entry.compiled and entry.compiled.desired.is_provisional for entry in proposed.sessions
+        ):
+            proposed = _with_catalog(survey, proposed)
         plan = apply(survey, replace(terms, hold_risks=False, approved=proposed.approval()))
     return plan
+
+
+def _with_catalog(survey: Survey, approved: Plan) -> Plan:
+    """The approved plan once its provider has been asked, unless the settings changed meanwhile."""
+
+    def settings(plan: Plan) -> list[object]:
+        return [change.keys for entry in plan.sessions for change in entry.changes if change.keys]
+
+    survey.outcomes = replace(survey, network=Network.AS_NEEDED, outcomes={}).compile().outcomes
+    whole = survey.plan(unattended=True)
+    return whole if whole.failed or settings(whole) == settings(approved) else approved
 
 
 def _as_it_is(entry: SessionPlan, survey: Survey) -> Plan:
     if not entry.exists or not entry.recorded or entry.recorded.profile != entry.profile:
         cause = f"`{entry.id}` has not been applied with the profile `{entry.profile}`"
         raise fault(Rule.CANNOT_LAUNCH, cause, "Run `mj apply`, or leave out --no-apply.")
+    # Variables are set at launch, and their earlier values are not stored.
+    assert entry.compiled
+    if risky := risks.in_environment(entry.environment, entry.compiled.desired.declared):
+        cause = f"the config has changed {', '.join(risky)}, which even --no-apply would use"
+        raise fault(Rule.NOT_CONFIRMED, cause, f"Review it with `mj apply {entry.id}`.")
     unchanged = replace(entry, action="none", changes=[], environment={})
     return Plan([unchanged], survey.outcomes[entry.profile].diagnostics)

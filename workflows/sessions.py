@@ -118,7 +118,7 @@ def keep_login(
 def write_shim(project: Project, name: str, path: Path | None, *, acp: bool) -> Path:
     """An executable that stands in for the harness's own, for an IDE's binary-path setting."""
     project.prepare_data()
-    _, entry = find_session(project, name, Network.AS_NEEDED)
+    _, entry = find_session(project, name, Network.FAMILIAR)
     assert entry.compiled
     harness = entry.compiled.harness
     command = harness.acp_command[0] if acp or not harness.command else harness.command

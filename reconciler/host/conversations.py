@@ -18,25 +18,34 @@ from . import safe
 _CHUNK = 1 << 20
 
 
-def transfer(source: tuple[str, str], target: tuple[str, str]) -> tuple[int, list[str]]:
+def transfer(
+    source: tuple[str, str], target: tuple[str, str], summaries: tuple[str, ...] = ()
+) -> tuple[int, list[str]]:
     """Copy one folder into another, each given as (root, name). No link below a root is followed.
 
-    A file is replaced only by one that continues it. Returns how many were copied, and the paths
-    of those that have gone separate ways.
+    A file is replaced only by one that continues it, or if it is one of the `summaries` by a newer
+    one. Returns how many were copied, and the paths of those that have gone separate ways.
     """
-    copied, diverged, root = 0, [], target[0]
-    for found in _files(*source):
+    copied, root = 0, target[0]
+    diverged: list[str] = []
+    for found in sorted(files_in(*source), key=lambda path: os.path.basename(path) in summaries):
         inner = found.partition("/")[2]
-        path = f"{target[1]}/{inner}"
+        path, (folder, name) = f"{target[1]}/{inner}", os.path.split(inner)
         with _open(source[0], found) as theirs:
-            if (present := safe.lstat(root, path)) is not None:
-                if not stat.S_ISREG(present.st_mode) or not _agree(theirs, root, path):
-                    diverged.append(inner)
-                    continue
-                if os.fstat(theirs.fileno()).st_size <= present.st_size:
-                    continue
-            _copy(theirs, root, path)
-            copied += 1
+            info, present = os.fstat(theirs.fileno()), safe.lstat(root, path)
+            if present is None:
+                is_ahead = True
+            elif name in summaries:
+                in_step = not any(other.startswith(f"{folder}/") for other in diverged)
+                is_ahead = in_step and info.st_mtime_ns > present.st_mtime_ns
+            elif stat.S_ISREG(present.st_mode) and _agree(theirs, root, path):
+                is_ahead = info.st_size > present.st_size
+            else:
+                diverged.append(inner)
+                continue
+            if is_ahead:
+                _copy(theirs, root, path)
+                copied += 1
     return copied, diverged
 
 
@@ -76,7 +85,7 @@ def request_rescan(root: str) -> None:
             raise OSError(errno.EIO, str(error), path) from None
 
 
-def _files(root: str, folder: str) -> Iterator[str]:
+def files_in(root: str, folder: str) -> Iterator[str]:
     with safe.if_there(), safe.parent_of(root, folder) as (parent, name):
         for path, _, names, descriptor in os.fwalk(name, dir_fd=parent):
             for file in sorted(names):

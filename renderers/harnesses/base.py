@@ -27,6 +27,8 @@ class Harness:
     # The harness's own CLI, and its ACP server.
     command: str | None
     acp_command: tuple[str, ...]
+    # What the CLI gets first when it runs on a terminal.
+    terminal_arguments: tuple[str, ...] = ()
     home_variable = "XDG_CONFIG_HOME"
     conventional_home: str
     home_is_optional = False
@@ -48,9 +50,13 @@ class Harness:
     # Folders of conversations, and files that index them one JSON line each.
     conversations: tuple[str, ...] = ()
     conversation_indexes: tuple[str, ...] = ()
+    # Files in a conversation's folder that are rewritten as it goes on.
+    conversation_summaries: tuple[str, ...] = ()
 
     login = LoginFormat()
     login_files: tuple[str, ...] = ()
+    # Logins that mj does not sync, such as an MCP server's: a file or folder, or one key of a file.
+    other_logins: Mapping[str, str | None] = {}
     # Other files that hold keys: in the home, and beside the config.
     key_files: tuple[str, ...] = ()
     keys_beside_config: tuple[str, ...] = ()

@@ -5,12 +5,13 @@ import os
 import sys
 import unicodedata
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.base import Harness, Launch
-from mj.renderers.logins import LoginFormat, identity, number, text
+from mj.renderers.logins import LoginFormat, identity, number, text, without_refresh_tokens
 from mj.schema import documents
 from mj.schema.desired import Desired, KeyRules, Policy
 from mj.schema.diagnostics import Diagnostic, Fault, Rule
@@ -85,7 +86,7 @@ class ClaudeLogin(LoginFormat):
 
     def for_session(self, login: Login, present: Table, slot: Slot) -> Table:
         # A new copy starts with the logins of MCP servers too, which are then the session's own.
-        copy = _without_refresh_tokens(login.record)
+        copy = without_refresh_tokens(login.record)
         return (present or copy) | {_OAUTH: copy[_OAUTH]}
 
     def for_home(self, login: Login, present: Table, slot: Slot) -> Table:
@@ -136,6 +137,7 @@ class Claude(Harness):
         "agent-memory": Policy.ONCE,
     }
     own_folders = ("skills/synced", "skills/.trash", "plugins/store", "plugins/.last_inuse_sweep")
+    other_logins = {STATE: "primaryApiKey"}
     keys_beside_config = (_SETUP_TOKEN_FILE,)
     login_files = (CREDENTIALS,)
     never_staged = ("backups", "shell-snapshots")
@@ -188,22 +190,25 @@ class Claude(Harness):
 
     def launch(self, desired: Desired, home: Path, cwd: Path) -> Launch:
         found: list[Diagnostic] = []
-        for name in (SETTINGS, "settings.local.json") if desired.auth == "login" else ():
+        files = [cwd / ".claude" / SETTINGS]
+        files += [folder / ".claude/settings.local.json" for folder in _project_folders(cwd)]
+        for path in dict.fromkeys(files) if desired.auth == "login" else ():
             try:
-                if source := documents.read(cwd / ".claude" / name, "json"):
+                if source := documents.read(path, "json"):
                     found += _winning_keys([source], source.value)
             except Fault:
                 continue  # Claude ignores a settings file that does not parse.
         return Launch(self.home_variables(home), diagnostics=found)
 
 
-def _without_refresh_tokens(record: Table) -> Table:
-    """The key must be missing: to Claude, an empty one means that the login has ended."""
-    return {
-        key: _without_refresh_tokens(value) if isinstance(value, dict) else value
-        for key, value in record.items()
-        if key != "refreshToken"
-    }
+def _project_folders(cwd: Path) -> list[Path]:
+    """Claude also takes local settings from the repository's top, and a worktree's main one."""
+    top = next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
+    folders = [cwd, top]
+    with suppress(OSError):
+        link = os.fsdecode((top / ".git").read_bytes()).removeprefix("gitdir:").strip()
+        folders += [found.parent for found in (top / link).parents if found.name == ".git"]
+    return folders
 
 
 def _state_file(draft: Draft) -> Path:

@@ -50,6 +50,7 @@ class Grok(Harness):
         **dict.fromkeys(("AGENTS.md", "skills", "agents", "rules", "hooks"), Policy.ENFORCE),
         **dict.fromkeys(("plugins", "agent_id"), Policy.FOLLOW),
     }
+    other_logins = {"mcp_credentials.json": None}
     login_files = ("auth.json",)
     conventional_home = "~/.grok"
     conversations = ("sessions",)

@@ -83,6 +83,8 @@ class Kimi(Harness):
     conventional_home = "~/.kimi-code"
     outside_paths = ("~/.agents/skills",)
     conversations = ("sessions",)
+    other_logins = {"credentials": None}
+    conversation_summaries = ("state.json",)
     conversation_indexes = ("session_index.jsonl",)
     login = KimiLogin()
     login_files = tuple(f"credentials/{name}.json" for name in _ISSUERS)

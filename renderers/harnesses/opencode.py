@@ -104,6 +104,7 @@ class OpenCode(Harness):
     title = "OpenCode"
     command = "opencode"
     acp_command = ("opencode", "acp")
+    other_logins = {".data/opencode/mcp-auth.json": None}
     login_database = _DATABASE
     import_command = ("opencode", "auth", "import", "--standalone")
     entries = {

@@ -144,9 +144,10 @@ def test_links_are_followed_within_the_repository_and_named_by_their_target(box)
     (fill(box.repo / "agents/work", {}) / "skills").symlink_to("../../skills")
     git(box, "init")
     assert faults(checks(box, "--ci", "-c", config)) == [
-        ("MJ208", "skills/a/SKILL.md", 1),
+        *[("MJ208", "skills/a/SKILL.md", 1)] * 2,
         ("MJ313", "skills/a/SKILL.md", 1),
     ]
+    assert box.mj("doctor", "--ci", "-c", config, status=1).stdout.count("[MJ208]") == 1
 
 
 def test_config_that_links_out_of_the_repository_is_refused(box):

@@ -124,7 +124,7 @@ def test_sarif_is_valid_and_names_files_from_the_top_of_the_repository(faulty):
 
 
 def test_github_gets_one_annotation_for_each_fault(faulty):
-    error, warning, _summary = faulty("github").splitlines()
+    error, warning = (line for line in faulty("github").splitlines() if line.startswith("::"))
     assert error == (
         "::error file=team a/config.toml,line=4,col=3,title=MJ103 unknown key"
         "::`profiles.work.enabeld` is not a key that mj knows%0ADid you mean `enabled`?"

@@ -276,7 +276,9 @@ def test_reply_without_a_refresh_token_keeps_the_old_one(world, issuer, due):
 def test_issuer_that_the_profile_names_gets_the_token(world, issuer, due, change):
     with Provider() as own:
         variables = {"CODEX_REFRESH_TOKEN_URL_OVERRIDE": f"{own.url}/oauth/token"}
-        world.profile |= {"environment": variables, **change}
+        world.profile |= {"environment": variables}
+        world.apply()
+        world.profile |= change
         world.renew()
     assert (len(own.requests), issuer.requests) == (1, [])
 

@@ -121,7 +121,11 @@ class Machine(RuleBasedStateMachine):
         self.mj("apply", "--yes")
         for name in self.declared:
             trust = {"projects": self.trusted[name]} if name in self.trusted else {}
-            wanted = self.keys | trust | {"features": {"shell_snapshot": False}}
+            wanted = (
+                self.keys
+                | trust
+                | {"features": {"shell_snapshot": False, "daemon_auto_start": False}}
+            )
             assert homes.settings(self.home(name) / "config.toml") == wanted
             assert staged_files(self.home(name)) == self.files
             assert generation(self.home(name)) == generation(self.source) == self.newest

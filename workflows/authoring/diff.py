@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mj.reconciler import keys
 from mj.reconciler.describe import key_report, line_diff
-from mj.reconciler.host.fingerprints import EXECUTABLE, digest, of_open_file, with_mode
+from mj.reconciler.host.fingerprints import EXECUTABLE, digest, with_mode
 from mj.renderers import compiler
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses import harness_for
@@ -17,7 +17,7 @@ from mj.schema import locations
 from mj.schema.config import Config
 from mj.schema.desired import STAGED_HOME, Document, File, KeyRules, Verb
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, has_errors
-from mj.schema.masking import Masker, secrets_in
+from mj.schema.masking import Masker
 from mj.schema.reports import ChangeReport, KeyReport
 from mj.schema.secrets import FromEnv, FromSecret
 from mj.schema.values import Table
@@ -56,36 +56,43 @@ class _Side:
 def diff(given: Path | None, environ: Mapping[str, str], revision: str) -> Diff:
     path = locations.find_config(given, environ)
     checkout = Checkout.around(path, environ)
+    config = hermetic.load(path, checkout.root)
     with tempfile.TemporaryDirectory(prefix="mj-diff-") as scratch:
         snapshot = Snapshot(checkout.root, environ, revision, Path(os.path.realpath(scratch)))
         result = Diff(snapshot.commit)
-        config = hermetic.load(path, checkout.root)
-        after, found = _compile(config, checkout.repository(config))
+        after, found = _compile(config, replace(checkout.repository(config), submodules=False))
         result.diagnostics = [one for one in found if one.rule is not Rule.NOT_CHECKED]
-        before = _compile_old(snapshot, path, result.notes)
+        before = _compile_old(snapshot, config, result.notes)
         drafts = [side.draft for side in (*before.values(), *after.values()) if side.draft]
-        masker = Masker(secret for draft in drafts for secret in _secrets(draft))
+        masker = Masker(secret for draft in drafts for secret in draft.known_secrets())
         broken = {one.profile for one in result.diagnostics if one.is_error and one.profile}
         result.notes += [
             f"The profile {name} has errors, and is left out." for name in sorted(broken)
         ]
-        for name in dict.fromkeys([*after, *before]):
-            if name not in broken and (
-                change := _compare(name, before.get(name), after.get(name), masker)
-            ):
-                result.profiles.append(change)
+        result.notes += [
+            f"The submodule {name} is at another commit, and its files are not compared."
+            for name in snapshot.moved_submodules()
+        ]
+        compared = (name for name in dict.fromkeys([*after, *before]) if name not in broken)
+        changes = (_compare(name, before.get(name), after.get(name), masker) for name in compared)
+        result.profiles = list(filter(None, changes))
     return result
 
 
-def _compile_old(snapshot: Snapshot, path: Path, notes: list[str]) -> dict[str, _Side]:
-    if not (old_path := snapshot.extract(path)).is_file():
-        notes.append(f"That commit has no {path.name}, so everything is new.")
+def _compile_old(snapshot: Snapshot, new: Config, notes: list[str]) -> dict[str, _Side]:
+    path = new.path.relative_to(snapshot.original)
+    if not (old_path := snapshot.extract(snapshot.former_path(new.path))).is_file():
+        notes.append(f"That commit has no {path}, so everything is new.")
         return {}
     try:
         config = hermetic.load(old_path, snapshot.root)
     except Fault:
         notes.append(f"That commit's {path.name} does not load, so everything is shown as new.")
         return {}
+    if config.top.project != new.top.project:
+        notes.append(
+            f"`project` becomes {new.top.project}, so every session gets a new, empty home."
+        )
     for folder in hermetic.named_folders(config):
         snapshot.extract(folder)
     sides, found = _compile(config, Repository(snapshot.root, original=snapshot.original))
@@ -126,12 +133,6 @@ def _profile_table(config: Config, name: str) -> Table:
     return table
 
 
-def _secrets(draft: Draft) -> set[str]:
-    return draft.secrets.union(
-        *(secrets_in(document.value) for document in draft.documents.values())
-    )
-
-
 def _compare(name: str, old: _Side | None, new: _Side | None, masker: Masker) -> ProfileDiff | None:
     side = new or old
     assert side
@@ -148,6 +149,8 @@ def _compare(name: str, old: _Side | None, new: _Side | None, masker: Masker) ->
 
 
 def _file_changes(old: Draft | None, new: Draft, masker: Masker) -> Iterator[ChangeReport]:
+    # Another harness gets a new home.
+    old = old if old and old.profile.kind == new.profile.kind else None
     old_files, old_documents = (old.files, old.documents) if old else ({}, {})
     for path in old_documents.keys() | new.documents.keys():
         before, after = (
@@ -166,7 +169,12 @@ def _file_changes(old: Draft | None, new: Draft, masker: Masker) -> Iterator[Cha
             note = (
                 ("executable" if runs else "no longer executable") if file and runs != ran else None
             )
-            yield ChangeReport(path, _verb(was, now), note=note, diff=lines)
+            hidden = (
+                "its lines are not shown"
+                if file and not lines and (was or "")[:32] != (now or "")[:32]
+                else None
+            )
+            yield ChangeReport(path, _verb(was, now), note=note or hidden, diff=lines)
 
 
 def _key_changes(before: Table, after: Table, rules: KeyRules, masker: Masker) -> list[KeyReport]:
@@ -180,10 +188,9 @@ def _key_changes(before: Table, after: Table, rules: KeyRules, masker: Masker) -
 def _fingerprint(file: File | None) -> str | None:
     if file is None:
         return None
-    if isinstance(file.content, bytes):
-        return with_mode(digest(_KEY, file.content), file.mode)
-    with open(file.content, "rb") as opened:
-        return of_open_file(_KEY, opened.fileno())
+    # git may have converted the work tree's line endings, and has not converted the commit's.
+    content = file.content if isinstance(file.content, bytes) else Path(file.content).read_bytes()
+    return with_mode(digest(_KEY, content.replace(b"\r\n", b"\n")), file.mode)
 
 
 def _verb(before: object, after: object) -> Verb:

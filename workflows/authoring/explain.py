@@ -15,7 +15,7 @@ from mj.schema.desired import STAGED_HOME
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, suggest
 from mj.schema.documents import Source
 from mj.schema.facts import Network
-from mj.schema.masking import MASK, Masker, secrets_in
+from mj.schema.masking import MASK, Masker
 from mj.schema.values import (
     ABSENT,
     Key,
@@ -68,8 +68,7 @@ def explain(
         refusal = fault(Rule.REFUSED, f"`{name}` is disabled or retired", "Name an active session.")
         raise Fault(*(survey.plan().diagnostics or refusal.diagnostics))
     draft, home = outcome.draft, HomeId(session.id, outcome.draft.profile.kind)
-    known = draft.secrets.union(*(secrets_in(doc.value) for doc in draft.documents.values()))
-    masker = Masker(known)
+    masker = Masker(draft.known_secrets())
     found: list[Explained] = []
     for path, document in draft.documents.items():
         # A harness's own state is large and of no interest, unless it is asked for.
@@ -166,7 +165,9 @@ def _environment(draft: Draft, own: dict[str, str], masker: Masker) -> Iterator[
             else Origin("mj")
         )
         source = draft.key_sources.get(name)
-        yield Explained(ENVIRONMENT, name, MASK, origin, source and f"from {source}")
+        literal = declared.get(name)
+        value = masker.value((ENVIRONMENT, name), literal) if isinstance(literal, str) else MASK
+        yield Explained(ENVIRONMENT, name, value, origin, source and f"from {source}")
     for name, value in own.items():
         yield Explained(ENVIRONMENT, name, value, Origin("mj"))
     for name in sorted(draft.removed):

@@ -7,19 +7,22 @@ from itertools import count
 from pathlib import Path
 
 from mj.providers import git
+from mj.reconciler.apply import Terms, apply
 from mj.reconciler.programs import find_program
+from mj.reconciler.project import Project
+from mj.reconciler.survey import Survey
 from mj.renderers.harnesses import every_harness
 from mj.renderers.harnesses.base import Harness
 from mj.schema import documents, loader, locations
 from mj.schema.config import Config
-from mj.schema.diagnostics import Fault, Place, Rule, fault
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault
 from mj.schema.secrets import FromSecret, Secrets
 from mj.schema.values import Table, lookup
 from mj.workflows.authoring import appending
+from mj.workflows.conversations import transfer
 
-_PRIVATE = (locations.SECRETS_FILE, locations.LOCAL_FILE, "claude-oauth-token")
 _HEADER = """\
-# mj's config. Keep it in git; .gitignore covers the two files that stay on this machine:
+# mj's config. Keep it in git; .gitignore covers what stays on this machine, above all
 # secrets.toml (NAME = "value") and config.local.toml (overrides).
 #
 # A profile is one agent on one account. Besides `kind` and `home`, it can have:
@@ -41,6 +44,7 @@ class Found:
     home: Path | None
     why: str
     keys: Table = field(default_factory=dict)
+    is_optional: bool = False
 
     @property
     def has_conversations(self) -> bool:
@@ -53,7 +57,7 @@ class Found:
 def setup(path: Path, environ: Mapping[str, str]) -> list[Found]:
     """Returns the profiles that were added. An existing config is only appended to."""
     user_home = locations.user_home(environ)
-    config = loader.load_despite_faults([path, path.with_name(locations.LOCAL_FILE)], user_home)
+    config = loader.load_despite_faults(locations.layers(path), user_home)
     secrets = Secrets(path.with_name(locations.SECRETS_FILE), environ)
     taken = {
         name.lower() for name in (*config.top.profiles, *config.top.sessions, *config.sessions)
@@ -66,6 +70,8 @@ def setup(path: Path, environ: Mapping[str, str]) -> list[Found]:
             names = (found.id if n == 1 else f"{found.id}-{n}" for n in count(1))
             found.id = next(name for name in names if name.lower() not in taken)
             taken.add(found.id.lower())
+            # A config in git serves other machines, which may not have this agent.
+            found.is_optional = bool(config.top.profiles and git.work_tree(path.parent))
             added.append(found)
     if not added and not config.top.profiles:
         remedy = "Install one and run `mj setup` again, or write the config by hand."
@@ -82,22 +88,36 @@ def setup(path: Path, environ: Mapping[str, str]) -> list[Found]:
         remedy = "Write each profile as a [profiles.ID] table, and run `mj setup` again."
         raise fault(Rule.REFUSED, cause, remedy, config.place("profiles")) from None
     path.parent.mkdir(parents=True, exist_ok=True)
-    appending.ignore(path.parent, _PRIVATE)
+    tokens = [name.format(profile=f.id) for f in added for name in f.harness.keys_beside_config]
+    appending.ignore(path.parent, [locations.SECRETS_FILE, locations.LOCAL_FILE, *tokens])
     if added:
         appending.append(path, text)
     return added
 
 
-def clone(url: str, path: Path, environ: Mapping[str, str]) -> None:
-    """Start a second machine from the repository of the first."""
+def clone(url: str, path: Path, environ: Mapping[str, str]) -> Path:
+    """Start a second machine from the repository of the first. Returns the config in it."""
     folder = path.parent
     if folder.exists() and any(folder.iterdir()):
         remedy = "Move it away, or clone elsewhere with `-c FOLDER`."
         raise fault(Rule.REFUSED, f"{folder} is not empty", remedy, Place(folder))
     git.clone(url, folder, environ)
-    if not path.is_file():
-        remedy = "Point `-c` or MJ_CONFIG_DIR at the folder in it that has one."
-        raise fault(Rule.NO_CONFIG, f"the clone in {folder} has no {path.name} at its top", remedy)
+    if found := sorted(folder.rglob(path.name), key=lambda config: (len(config.parts), config)):
+        return found[0]
+    remedy = "Check the URL, or run `mj setup` to write one there."
+    raise fault(Rule.NO_CONFIG, f"the clone in {folder} has no {path.name}", remedy)
+
+
+def import_conversations(
+    project: Project, names: list[str], terms: Terms
+) -> tuple[dict[str, int], list[Diagnostic]]:
+    """Stage these profiles and copy their conversations in. Returns the files copied for each."""
+    plan, copied = apply(Survey(project, names), terms), {}
+    for entry in (entry for entry in plan.sessions if entry.action != "blocked"):
+        done = transfer(project, entry.id, inward=True)
+        copied[entry.id] = done.copied
+        plan.diagnostics += done.diagnostics
+    return copied, plan.diagnostics
 
 
 def _discover(harness: Harness, config: Config, secrets: Secrets) -> Iterator[Found]:
@@ -144,5 +164,6 @@ def _table(found: Found, user_home: Path) -> str:
         keys["home"] = (
             f"~/{home.relative_to(user_home)}" if home.is_relative_to(user_home) else str(home)
         )
+    keys |= {"optional": True} if found.is_optional else {}
     table = documents.dump({"profiles": {found.id: keys | found.keys}}, "toml").decode()
     return f"\n# {found.harness.title}, {found.why}.\n{table}"

@@ -20,10 +20,26 @@ class Snapshot:
             remedy = "Run `git init` there and commit the config, or name another with `-c`."
             raise fault(Rule.GIT_FAILED, f"{original} is not in a git repository", remedy)
         if not (commit := git.commit_of(original, environ, revision)):
-            remedy = "Check the name. In CI, fetch it first: a shallow clone lacks older commits."
+            remedy = "Name one commit. In CI, fetch it first: a shallow clone lacks older commits."
             raise fault(Rule.UNKNOWN_NAME, f"git knows no commit `{revision}`", remedy)
         self.commit = commit
-        self._left = git.list_tree(original, environ, commit)
+        tree = git.list_tree(original, environ, commit)
+        self._left = {name: blob for name, blob in tree.items() if not blob.is_submodule}
+        self._submodules = {name: blob.name for name, blob in tree.items() if blob.is_submodule}
+
+    def former_path(self, path: Path) -> Path:
+        """Where the commit has a file whose folder has been moved since, if that is plain."""
+        if str(path.relative_to(self.original)) in self._left:
+            return path
+        namesakes = [self.original / name for name in self._left if name.endswith(path.name)]
+        gone = [old for old in namesakes if old.name == path.name and not old.exists()]
+        # A harness's own files below it can have the same name.
+        tops = [old for old in gone if all(other.is_relative_to(old.parent) for other in gone)]
+        return tops[0] if tops else path
+
+    def moved_submodules(self) -> list[str]:
+        now = git.submodules(self.original, self._environ)
+        return sorted({name for name, _ in now.items() ^ self._submodules.items()})
 
     def extract(self, path: Path) -> Path:
         """`path` may lie in the work tree or in the snapshot. Returns it in the snapshot."""

@@ -21,19 +21,23 @@ def examine(
 ) -> Report:
     """With `ci`, only the repository is read, and nothing is fetched or written."""
     outside, _ = nesting.outside(environ)
-    report = Report(Path.cwd())
+    report, checkout = Report(Path.cwd()), None
     try:
         path = locations.find_config(given, outside)
         checkout = Checkout.around(path, outside)
         report.root, report.listed = checkout.root, checkout.files or {}
+        report.add("git", "Git", checkout.failure)
         if ci:
             config = hermetic.load(path, checkout.root)
         else:
-            layers = [path, path.with_name(locations.LOCAL_FILE)]
-            config = loader.load_despite_faults(layers, locations.user_home(outside))
+            config = loader.load_despite_faults(
+                locations.layers(path), locations.user_home(outside)
+            )
     except Fault as failure:
         rest = not_checked("all the rest, until the config loads")
         report.add("config", "Config", [*failure.diagnostics, rest])
+        if checkout:
+            secrets.check_unloaded(report, path.parent, checkout)
         return report
 
     lenient = hermetic.with_salvaged(config)

@@ -15,9 +15,8 @@ _KEY = re.compile(
     r"""(?P<key>(?:[\w.-]{1,64}|"[\w ./*-]{1,64}"){1,8})\s*(=(?!=|$)|(?<="):|:\B)\s*"""
 )
 _HEADER = re.compile(r"""\[\[?\w[\w ."'-]{0,200}\]?\]?$|---$""")
-_HARMLESS_VALUE = re.compile(
-    r"""("?(true|false|-?\d{1,5})"?|[\[{]|\{ *from_(env|secret) *= *"\w+" *\}),?$"""
-)
+_HARMLESS_VALUE = re.compile(r"""("?(true|false|-?\d{1,5})"?|[\[{]|\{ *from_(env|secret) *= *"\w+" *\}"""
+    r"""|\[("MJ\d+"[, ]*)+\]),?$""")
 _HARMLESS_KEYS = re.compile(
     r"kind|home|files|profile|default_profile|target|machine|project|requires_mj|codex_profile"
     r"|wire_api|name|slug|description|\w*model\w*|\w+_(file|mode|policy)|visibility|shell_type"
@@ -58,7 +57,10 @@ def excerpt(found: Diagnostic, line: str) -> Excerpt:
     if not key:
         return Excerpt(_ELIDED, 0, len(_ELIDED))
     lead = f"{_ELIDED} " if at > indent else ""
-    name, value = key["key"].replace('"', "").rpartition(".")[2], line[key.end() :]
+    name, value = (
+        key["key"].replace('"', "").rpartition(".")[2],
+        re.sub(r"\s+#[^\"']*$", "", line[key.end() :]),
+    )
     secret = found.place.file.name == SECRETS_FILE or is_credential_name(name)
     secret |= found.rule in (Rule.PLAIN_SECRET, Rule.TRACKED_SECRET)
     alone = re.fullmatch(r'"[^"]*",?|[^"#{}]*', value)

@@ -24,6 +24,8 @@ class Finding:
     # None for a check that passed, which `detail` then describes.
     diagnostic: Diagnostic | None
     detail: str = ""
+    # An earlier finding has the same fault, so only JSON lists this one.
+    repeated: bool = False
 
     @property
     def severity(self) -> str:
@@ -40,17 +42,21 @@ class Report:
     drafts: list[Draft] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     silenced: int = 0
-    _seen: set[object] = field(default_factory=set)
+    _owners: dict[Diagnostic, set[str]] = field(default_factory=dict)
     _lines: dict[Path, list[str]] = field(default_factory=dict)
 
     def add(self, name: str, title: str, found: Iterable[Diagnostic], passed: str = "") -> None:
-        """A fault in a file that several profiles share is listed once."""
+        """A fault in a file that several profiles share is shown and counted once."""
         every = list(found)
         for one in every:
-            is_note = one.rule is Rule.NOT_CHECKED
-            if (key := (replace(one, profile=None), is_note and name)) not in self._seen:
-                self._seen.add(key)
-                self.findings.append(Finding(name, title, one))
+            # Each profile has a row of its own, so that none seems to be free of it.
+            key = replace(one, profile=None)
+            owners = self._owners.setdefault(key, set())
+            own_row = name.startswith("harness.") or one.rule is Rule.NOT_CHECKED
+            if not owners or (name not in owners and own_row):
+                repeated = bool(owners) and one.rule is not Rule.NOT_CHECKED
+                self.findings.append(Finding(name, title, one, repeated=repeated))
+                owners.add(name)
         if passed and all(one.rule is Rule.NOT_CHECKED for one in every):
             detail = f"{passed}, as far as it was checked" if every else passed
             self.findings.append(Finding(name, title, None, detail))
@@ -75,7 +81,9 @@ class Report:
         """By the config, by a comment on its line, or by one that is alone on the line above."""
         here, above = self.line_at(found), self.line_at(found, -1)
         comments = (_SILENCER.search(here or ""), _SILENCER.match((above or "").lstrip()))
-        named = [code for match in comments if match for code in re.findall(r"\w+", match[1])]
+        named = [
+            code for match in comments if match for code in re.findall(r"\w+", match[1].upper())
+        ]
         return found.rule.code in codes or found.rule.code in named
 
     def line_at(self, found: Diagnostic, offset: int = 0) -> str | None:
@@ -93,7 +101,7 @@ class Report:
         )
 
     def counts(self) -> Counter[str]:
-        return Counter(finding.severity for finding in self.findings)
+        return Counter(finding.severity for finding in self.findings if not finding.repeated)
 
     def path(self, file: Path) -> str:
         # A review tool knows a file by its real path, not by a link to it.

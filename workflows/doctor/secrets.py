@@ -4,46 +4,40 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from mj.providers import git
 from mj.renderers.draft import Draft
-from mj.renderers.harnesses import harness_for
+from mj.renderers.harnesses import every_harness, harness_for
 from mj.schema.config import Config
-from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, not_checked
-from mj.schema.documents import Source, read_bytes
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, line_and_column, not_checked
+from mj.schema.documents import read_bytes
 from mj.schema.locations import LOCAL_FILE, SECRETS_FILE
+from mj.schema.masking import is_credential_name
 from mj.schema.secrets import FromSecret
-from mj.schema.values import dotted, strings_in, table_at
+from mj.schema.values import dotted, table_at
+from mj.workflows.doctor import plain_text
 from mj.workflows.doctor.report import Report
 from mj.workflows.hermetic import Checkout, named_folders
 
-# Stricter than the shapes that output masks, because a match here fails a build.
-_TOKEN = re.compile(
-    rb"(?:sk-(?=[\w-]{0,200}\d)[\w-]{20,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
-    rb"|xox[abprs]-[\w-]{20,}|xai-\w{30,}|hf_[A-Za-z0-9]{30,}|A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{35}"
-    rb"|eyJ[\w-]{10,2000}\.eyJ[\w-]{10,}\.[\w-]{10,}|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----\s+\w)"
-)
-_SAMPLE = re.compile(rb"(?i)example|xxxxxx|your[_-]|placeholder")
-_SETTING_NAME = re.compile(r"(?i)(api[_-]?key|[_-]key|token|secret|password|authorization)$")
-_VARIABLE_NAME = re.compile(r"(?i)api_key|token|secret|password|credential|_key$")
-_NO_SECRET = re.compile(
-    r"^(\s*|\d+|true|false|https?://[^@?]*)$|^(~|\.{0,2}/)|\$[{A-Za-z_]|\{(env|file):"
-)
+_USE_VARIABLE = "Have the harness read a variable, and set that with `from_secret`."
+_SCRIPTS = ("", ".sh", ".bash", ".py", ".js", ".ts")
+_MOST_IN_A_FILE = 20
+_HOLDS_LOGIN = re.compile(rb'"(refresh_?[tT]oken|OPENAI_API_KEY)"\s*:\s*"[^"]')
 
 
 def check(report: Report, config: Config, checkout: Checkout) -> None:
-    drafts = {("profiles", draft.name): draft for draft in report.drafts}
-    tokens: list[Diagnostic] = []
-    if checkout.files is None:
-        report.add("git", "Git", [not_checked("what git tracks, as git finds no repository here")])
-    else:
-        private = _private_files(config, checkout)
-        tokens = list(_tokens(_files_in_reach(config, checkout, report.drafts), checkout, private))
-        found = [*_exposed(checkout, private), *tokens]
-        report.add("git", "Git", found, "no secret or login is tracked")
+    scanned: list[Diagnostic] = []
+    if checkout.files is not None:
+        private = dict.fromkeys(_stray_logins(checkout), False) | _private_files(config, checkout)
+        reached = [
+            path for path in _files_in_reach(config, checkout, report.drafts) if path not in private
+        ]
+        scanned = [found for path in reached for found in _scan(checkout, path)]
+    lines = {(one.place.file, one.place.line) for one in scanned if one.place}
 
-    lines = {(one.place.file, one.place.line) for one in tokens if one.place}
+    drafts = {("profiles", draft.name): draft for draft in report.drafts}
     for section in ("profiles", "targets"):
         for name in getattr(config.top, section):
             found = list(_plain_variables(config, section, name))
@@ -53,6 +47,19 @@ def check(report: Report, config: Config, checkout: Checkout) -> None:
                 one for one in found if one.place and (one.place.file, one.place.line) not in lines
             ]
             report.add(f"{section}.{name}.secrets", f"Secrets of {name}", new)
+
+    if checkout.files is not None:
+        found = [*_exposed(checkout, private), *scanned]
+        report.add("git", "Git", found, "it holds no login, and no secret in the config's folders")
+    elif not checkout.failure:
+        report.add("git", "Git", [not_checked("what git tracks, as git finds no repository here")])
+
+
+def check_unloaded(report: Report, folder: Path, checkout: Checkout) -> None:
+    """What can be said of a config that does not load."""
+    paths = filter(None, (checkout.relative(folder / name) for name in (SECRETS_FILE, LOCAL_FILE)))
+    if checkout.files is not None:
+        report.add("git", "Git", _exposed(checkout, dict.fromkeys(paths, False)))
 
 
 def _private_files(config: Config, checkout: Checkout) -> dict[str, bool]:
@@ -71,10 +78,36 @@ def _private_files(config: Config, checkout: Checkout) -> dict[str, bool]:
         if database := harness.login_database:
             logins += (database, f"{database}-wal")
         for written, is_home in ((profile.files, False), (profile.home, True)):
-            for file in (*logins, *harness.key_files) if written else ():
+            used = (*harness.conversations, *harness.conversation_indexes) if is_home else ()
+            for file in (*logins, *harness.key_files, *used) if written else ():
                 path = config.expand(written or "") / file
-                wanted[path] = wanted.get(path, False) or (is_home and file in logins)
-    return {relative: due for path, due in wanted.items() if (relative := checkout.relative(path))}
+                if file != ".env" or _holds_keys(checkout, path):
+                    wanted[path] = wanted.get(path, False) or (is_home and file in logins)
+    return {inner: due for path, due in wanted.items() if (inner := checkout.relative(path))}
+
+
+def _stray_logins(checkout: Checkout) -> Iterator[str]:
+    """Anywhere in the repository, which may be a whole home directory."""
+    names = {os.path.basename(file) for harness in every_harness() for file in harness.login_files}
+    for path, tracked in (checkout.files or {}).items():
+        suspect = tracked and os.path.basename(path) in names
+        if suspect and _HOLDS_LOGIN.search(_content(checkout, path)):
+            yield path
+
+
+def _holds_keys(checkout: Checkout, dotenv: Path) -> bool:
+    path = checkout.relative(dotenv) or ""
+    listed = path in (checkout.files or ())
+    names = re.findall(rb"(\w+)\s*=", _content(checkout, path)) if listed else []
+    return any(is_credential_name(name.decode()) for name in names)
+
+
+def _content(checkout: Checkout, path: str) -> bytes:
+    """Empty for a link, of which git holds only the name that it leads to."""
+    with suppress(Fault):
+        if os.path.realpath(file := checkout.root / path) == str(file):
+            return read_bytes(file) or b""
+    return b""
 
 
 def _exposed(checkout: Checkout, private: dict[str, bool]) -> Iterator[Diagnostic]:
@@ -83,11 +116,22 @@ def _exposed(checkout: Checkout, private: dict[str, bool]) -> Iterator[Diagnosti
     ignored = git.ignored(checkout.root, checkout.environ, coming) if coming else set()
     for path in private:
         place, rule = Place(checkout.root / path), Rule.TRACKED_PRIVATE_FILE
-        if checkout.files.get(path):
+        # A folder of conversations counts by the files in it. Claude's memory may be shared.
+        inside = (
+            [name for name in checkout.files if name.startswith(f"{path}/")]
+            if place.file.is_dir()
+            else []
+        )
+        listed = [
+            checkout.files[name]
+            for name in (path, *inside)
+            if name in checkout.files and not name.endswith(".md")
+        ]
+        if any(listed):
             remedy = "Take it out with `git rm --cached`, ignore it, and revoke any secret in it."
             yield Diagnostic(rule, f"git tracks {path}", remedy, place)
-        elif path in checkout.files or (path in coming and path not in ignored):
-            rule = rule if path in checkout.files else Rule.NOT_IGNORED
+        elif listed or (path in coming and path not in ignored):
+            rule = rule if listed else Rule.NOT_IGNORED
             remedy = "Add it to .gitignore, or run `mj doctor --fix`."
             yield Diagnostic(rule, f"git does not ignore {path}", remedy, place)
 
@@ -105,52 +149,37 @@ def _files_in_reach(config: Config, checkout: Checkout, drafts: list[Draft]) -> 
     return sorted(path for path in checkout.files or () if is_reached(f"{checkout.root}/{path}"))
 
 
-def _tokens(paths: list[str], checkout: Checkout, private: dict[str, bool]) -> Iterator[Diagnostic]:
-    for path in paths:
-        file, content, line, counted = os.path.join(checkout.root, path), b"", 1, 0
-        # git holds only the name that a link leads to.
-        if path not in private and os.path.realpath(file) == file:
-            with suppress(Fault):
-                content = read_bytes(Path(file)) or b""
-        for match in _TOKEN.finditer(content) if b"\0" not in content else ():
-            start = match.start()
-            if not content[max(start - 1, 0) : start].isalnum() and not _SAMPLE.search(match[0]):
-                line, counted = line + content.count(b"\n", counted, start), start
-                before = content[content.rfind(b"\n", 0, start) + 1 : start]
-                place = Place(Path(file), line, len(before.decode("utf-8-sig", "replace")) + 1)
-                remedy = "Revoke it. Keep the new one in secrets.toml, and use `from_secret`."
-                yield Diagnostic(Rule.TRACKED_SECRET, f"{path} holds a key or token", remedy, place)
-
-
-def _plain_variables(config: Config, section: str, name: str) -> Iterator[Diagnostic]:
-    for variable, value in table_at(getattr(config.top, section), name, "environment").items():
-        if (
-            isinstance(value, str)
-            and _VARIABLE_NAME.search(variable)
-            and not _NO_SECRET.search(value)
-        ):
-            remedy = f'Move the value to secrets.toml, and write {{ from_secret = "{variable}" }}.'
-            place = config.place(section, name, "environment", variable)
+def _scan(checkout: Checkout, path: str) -> Iterator[Diagnostic]:
+    content, file = _content(checkout, path), checkout.root / path
+    text = "" if b"\0" in content else content.decode("utf-8-sig", "replace")
+    remedy = "Revoke it. Keep the new one in secrets.toml, and use `from_secret`."
+    if not (checkout.files or {}).get(path):
+        remedy = "git would add this file. Ignore it, or move the secret to secrets.toml."
+    tokens = list(islice(plain_text.tokens_in(text), _MOST_IN_A_FILE))
+    for start in tokens:
+        place = Place(file, *line_and_column(text[:start]))
+        yield Diagnostic(Rule.TRACKED_SECRET, f"{path} holds a key or token", remedy, place)
+    # Settings are judged by their keys, and prose is full of made-up commands.
+    if not tokens and file.suffix in _SCRIPTS:
+        for start in islice(plain_text.embedded_in(text), _MOST_IN_A_FILE):
+            place = Place(file, *line_and_column(text[:start]))
             yield Diagnostic(
-                Rule.PLAIN_SECRET, f"{variable} is written in plain text", remedy, place
+                Rule.PLAIN_SECRET, f"{path} seems to hold a secret", _USE_VARIABLE, place
             )
 
 
-def _plain_settings(draft: Draft, checkout: Checkout) -> Iterator[Diagnostic]:
-    def is_shared(source: Source) -> bool:
-        relative = checkout.relative(source.path)
-        return relative is not None and (checkout.files is None or relative in checkout.files)
+def _plain_variables(config: Config, section: str, name: str) -> Iterator[Diagnostic]:
+    variables = table_at(getattr(config.top, section), name, "environment")
+    for variable, *_ in plain_text.in_settings(variables, variables=True):
+        remedy = f'Move the value to secrets.toml, and write {{ from_secret = "{variable}" }}.'
+        place = config.place(section, name, "environment", variable)
+        yield Diagnostic(Rule.PLAIN_SECRET, f"{variable} is written in plain text", remedy, place)
 
-    for source in filter(
-        is_shared, (source for layers in draft.origins.values() for source in layers)
-    ):
-        for key, value in strings_in(source.value):
-            names_variable = key[-1] == "env_key" or "env_http_headers" in key
-            if (
-                _SETTING_NAME.search(str(key[-1]))
-                and not names_variable
-                and not _NO_SECRET.search(value)
-            ):
+
+def _plain_settings(draft: Draft, checkout: Checkout) -> Iterator[Diagnostic]:
+    for source in (source for layers in draft.origins.values() for source in layers):
+        relative = checkout.relative(source.path)
+        if relative is not None and (checkout.files is None or relative in checkout.files):
+            for key in plain_text.in_settings(source.value):
                 cause = f"`{dotted(key)}` is written in plain text"
-                remedy = "Have the harness read a variable, and set that with `from_secret`."
-                yield Diagnostic(Rule.PLAIN_SECRET, cause, remedy, source.place(*key))
+                yield Diagnostic(Rule.PLAIN_SECRET, cause, _USE_VARIABLE, source.place(*key))

@@ -7,14 +7,16 @@ from mj.renderers.draft import Draft
 from mj.renderers.harnesses.base import Harness
 from mj.renderers.harnesses.codex import catalog, layers, paths, provider
 from mj.renderers.harnesses.codex.login import CodexLogin
+from mj.renderers.logins import load_record, without_refresh_tokens
 from mj.schema.desired import File, KeyRules, Policy
 from mj.schema.diagnostics import Rule
-from mj.schema.documents import Source, place_in
+from mj.schema.documents import Source, dump, place_in
 from mj.schema.facts import Facts
 from mj.schema.values import Key, Table, table_at, with_value
 
 CONFIG = "config.toml"
 CATALOG = "models.json"
+_SERVER_LOGINS = ".credentials.json"
 
 _CHOSEN_IN_SESSION = (
     *("model", "model_reasoning_effort", "plan_mode_reasoning_effort", "service_tier"),
@@ -28,7 +30,11 @@ _RULES = KeyRules(
     },
     sets=layers.SETS,
     units=(("mcp_servers", "*"), ("model_providers", "*"), ("plugins", "*")),
-    bookkeeping=(("notice",), ("tui", "model_availability_nux")),
+    bookkeeping=(
+        ("notice",),
+        ("tui", "model_availability_nux"),
+        ("tui", "screen_reader_detection_done"),
+    ),
 )
 
 
@@ -36,6 +42,8 @@ class Codex(Harness):
     kind = "codex"
     title = "Codex"
     command = "codex"
+    # The daemon would keep the session running for ever, and install 400 MB in its home.
+    terminal_arguments = ("-c", "features.daemon_auto_start=false")
     acp_command = ("codex-acp",)
     home_variable = "CODEX_HOME"
     profile_keys = ("codex_profile", "guardian_review_model")
@@ -53,7 +61,8 @@ class Codex(Harness):
         "memories": Policy.ONCE,
     }
     own_folders = ("skills/.system",)
-    key_files = (".env",)
+    key_files = (".env", _SERVER_LOGINS)
+    other_logins = {_SERVER_LOGINS: None}
     login_files = ("auth.json",)
     never_staged = ("sessions", "shell_snapshots")
     conversations = ("sessions", "archived_sessions")
@@ -96,7 +105,10 @@ class Codex(Harness):
         ):
             # A snapshot is the whole environment, secrets included, written into the home.
             settings = with_value(settings, ("features", "shell_snapshot"), False)
+            # The TUI's daemon outlives it, and would go on using the first launch's secrets.
+            settings = with_value(settings, ("features", "daemon_auto_start"), False)
         draft.revise(CONFIG, settings)
+        _stage_server_logins(draft)
 
     def _use_openai_login(self, draft: Draft) -> None:
         # Unlike other harnesses, a key in the profile's environment does not choose for Codex.
@@ -141,6 +153,14 @@ class Codex(Harness):
 
     def spellings(self, key: Key, table: Table) -> list[Key]:
         return layers.spellings(key, table)
+
+
+def _stage_server_logins(draft: Draft) -> None:
+    """The logins of MCP servers. Only the home's own Codex may renew them."""
+    draft.withheld.add(_SERVER_LOGINS)
+    if record := load_record(draft.read(draft.home / _SERVER_LOGINS)):
+        content = dump(without_refresh_tokens(record), "json")
+        draft.files[_SERVER_LOGINS] = File(content, 0o600, Policy.FOLLOW)
 
 
 def _profile_file_layers(draft: Draft) -> list[Source]:

@@ -227,7 +227,7 @@ def _reviewer(draft: Draft, slugs: list[str]) -> str | None:
         # Reversed, so that a tie goes to the last in the catalog.
         flash = [slug for slug in reversed(slugs) if "flash" in slug.lower()]
         return max(flash, key=_version, default=None)
-    if choice not in slugs and draft.around.repository:
+    if choice not in slugs and (draft.around.repository or draft.partial):
         place = draft.place("guardian_review_model")
         draft.diagnostics.append(not_checked(f"whether the provider has `{choice}`", place))
     elif choice not in slugs:

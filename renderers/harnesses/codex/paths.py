@@ -36,6 +36,7 @@ def follow(draft: Draft, settings: Table, sources: list[Source]) -> Table:
             else:
                 cause = f"`{dotted(key)}` names {written}, which does not exist"
                 remedy = "Create the file or correct the path. A relative one starts at the home."
+                remedy += " git must not ignore it." if draft.around.repository else ""
                 draft.report_missing(rule, cause, remedy, place_in(sources, key), written)
     for name in ("sqlite_home", "log_dir"):
         if isinstance(written := settings.get(name), str):

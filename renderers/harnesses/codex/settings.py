@@ -93,6 +93,9 @@ CONFIG: dict[str, Shape] = {
     "model_verbosity": ("low", "medium", "high"),
     "personality": ("none", "friendly", "pragmatic"),
     "web_search": ("disabled", "cached", "indexed", "live"),
+    "otel": each(
+        by_type({}, {str: ("none", "statsig")}), "exporter trace_exporter metrics_exporter"
+    ),
     "history": {"persistence": ("save-all", "none"), "max_bytes": COUNT},
     "tui": {
         "notifications": by_type(BOOL, {list: STRINGS}),
