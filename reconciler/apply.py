@@ -2,9 +2,11 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import Any
 
 from mj.reconciler import history
 from mj.reconciler.host import build, publish, syscalls
@@ -20,6 +22,7 @@ from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
 
 # Up to this many files are flushed one by one. More are flushed together with their file system.
 _FEW_FILES = 24
+_MANY_FILES = 2000
 _ATTEMPTS = 8
 HOLDS_LOGIN = "it holds a login that is not in its profile's home"
 
@@ -240,20 +243,33 @@ class _Writer:
     def _build(
         self, jobs: list[tuple[SessionPlan, Job]], contents: build.Contents, total: int, few: bool
     ) -> list[tuple[SessionPlan, Job, dict[str, tuple[Stamp, str]]]]:
+        def build_one(job: Job) -> dict[str, tuple[Stamp, str]] | OSError:
+            try:
+                return build.build(job, contents, flush_each=few)
+            except OSError as error:
+                return error
+
         ready, done = [], 0
         logins = Logins(self.project)
-        for entry, job in jobs:
-            try:
-                built = build.build(job, contents, flush_each=few)
-                if not entry.exists and entry.compiled:
-                    slots = entry.compiled.desired.logins or ()
-                    entry.logins = logins.seed(slots, job["home"], build.built_path(job["work"], 0))
-                ready.append((entry, job, built))
-            except OSError as error:
-                self._fail(entry, error)
-            done += _size(job)
-            if self.terms.on_progress:
-                self.terms.on_progress(done, total)
+        with _mapper(side_by_side=total > _MANY_FILES) as mapped:
+            for (entry, job), built in zip(
+                jobs, mapped(build_one, [job for _, job in jobs]), strict=True
+            ):
+                try:
+                    if isinstance(built, OSError):
+                        raise built
+                    if not entry.exists and entry.compiled:
+                        slots, root = (
+                            entry.compiled.desired.logins or (),
+                            build.built_path(job["work"], 0),
+                        )
+                        entry.logins = logins.seed(slots, job["home"], root)
+                    ready.append((entry, job, built))
+                except OSError as error:
+                    self._fail(entry, error)
+                done += _size(job)
+                if self.terms.on_progress:
+                    self.terms.on_progress(done, total)
         return ready
 
     def _fail(self, entry: SessionPlan, error: OSError) -> None:
@@ -261,6 +277,21 @@ class _Writer:
             subject = f"the session `{entry.id}` was not applied"
             self.diagnostics.append(write_failure(error, subject))
         entry.action = "blocked"
+
+
+@contextmanager
+def _mapper(*, side_by_side: bool) -> Iterator[Callable[..., Iterator[Any]]]:
+    """Creating files is mostly the kernel's work, which threads can share."""
+    if not side_by_side:
+        yield map
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(2)
+    try:
+        yield pool.map
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _is_written(entry: SessionPlan) -> bool:

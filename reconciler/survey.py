@@ -14,7 +14,7 @@ from mj.reconciler.plan import Plan, SessionPlan
 from mj.reconciler.planner import Planner
 from mj.reconciler.project import Project
 from mj.reconciler.selection import Selection
-from mj.reconciler.state import Recorded
+from mj.reconciler.state import Applied, Recorded
 from mj.schema.config import Config, Session
 from mj.schema.diagnostics import Diagnostic, Place, Rule, has_errors
 from mj.schema.facts import Network
@@ -62,13 +62,17 @@ class Survey:
                 homes.setdefault(row.id.session, []).append(row)
 
         # A session that `mj new` has made since this survey was compiled has no outcome.
-        for session in (s for s in selection.wanted() if s.profile in self.outcomes):
+        wanted = [session for session in selection.wanted() if session.profile in self.outcomes]
+        entries = [self._entry(s, homes.get(s.id, []), selection) for s in wanted]
+        scanned = self._scan([entry for entry in entries if entry.profile in planners])
+        for session, entry in zip(wanted, entries, strict=True):
             outcome, rows = self.outcomes[session.profile], homes.get(session.id, [])
-            entry = self._entry(session, rows, selection)
             problems = list(outcome.diagnostics)
             problems += [] if outcome.skipped_because else self._config.target_faults(session)
             if outcome.compiled and not has_errors(problems):
-                problems += self._plan_home(entry, planners[session.profile], unattended, additions)
+                problems += self._plan_home(
+                    entry, scanned[entry.id], planners[session.profile], unattended, additions
+                )
             if entry.compiled:
                 former = [row for row in rows if row.id != entry.home]
                 plan.sessions += [self._leaving(row, selection) for row in former]
@@ -102,8 +106,27 @@ class Survey:
         entry.recorded = selection.recorded.get(entry.home) if kind else None
         return entry
 
+    def _scan(self, entries: list[SessionPlan]) -> dict[str, scan.Found | str]:
+        project, homes = self.project, []
+        layouts: dict[tuple[object, ...], scan.Layout] = {}
+        for entry in entries:
+            compiled = self.outcomes[entry.profile].compiled
+            applied = entry.recorded.applied if entry.recorded else ()
+            # Sessions that were applied alike share their lists of files.
+            if (alike := (entry.profile, *(id(record.files) for record in applied))) not in layouts:
+                assert compiled
+                layouts[alike] = _layout(compiled, applied)
+            homes.append((project.home(entry.home), project.work(entry.home), layouts[alike]))
+        found = scan.scan_all(homes, project.key)
+        return {entry.id: live for entry, live in zip(entries, found, strict=True)}
+
     def _plan_home(
-        self, entry: SessionPlan, planner: Planner, unattended: bool, additions: bool
+        self,
+        entry: SessionPlan,
+        live: scan.Found | str,
+        planner: Planner,
+        unattended: bool,
+        additions: bool,
     ) -> list[Diagnostic]:
         compiled, row, home = planner.compiled, entry.recorded, self.project.home(entry.home)
         applied = row.applied if row else ()
@@ -119,12 +142,10 @@ class Survey:
             remedy = "Restore it, or create it empty if its content is meant to go."
             place = self._config.place("profiles", entry.profile, "home")
             return [Diagnostic(Rule.HOME_MISSING, cause, remedy, place, entry.profile)]
-        try:
-            live = scan.scan(
-                home, self.project.work(entry.home), _layout(compiled, row), self.project.key
-            )
-        except OSError as error:
-            cause = f"the home of `{entry.id}` cannot be read: {error.strerror}"
+        if not isinstance(live, str):
+            live = scan.with_documents(live, home, list(compiled.desired.documents))
+        if isinstance(live, str):
+            cause = f"the home of `{entry.id}` cannot be read: {live}"
             remedy = "Make it a folder that you can read, or move it away."
             return [Diagnostic(Rule.HOME_UNREADABLE, cause, remedy, Place(Path(home)))]
 
@@ -211,14 +232,12 @@ class Survey:
         return plan
 
 
-def _layout(compiled: Compiled, row: Recorded | None) -> scan.Layout:
-    documents = list(compiled.desired.documents)
-    others = {*documents}
-    for record in row.applied if row else ():
+def _layout(compiled: Compiled, applied: Sequence[Applied]) -> scan.Layout:
+    others = set(compiled.desired.documents)
+    for record in applied:
         others |= record.files.keys() - compiled.owned.keys()
     return {
         "files": others.union(compiled.owned),
         "folders": compiled.folders | scan.folders_above(others) | {*compiled.harness.mirrored},
-        "documents": documents,
         "untouched": set(compiled.harness.own_folders),
     }

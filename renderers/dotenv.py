@@ -1,7 +1,6 @@
 """`.env` files in a profile's home."""
 
 import io
-import logging
 from pathlib import Path
 
 from mj.renderers.draft import Draft
@@ -11,6 +10,8 @@ from mj.schema.documents import decode
 def read_dotenv(draft: Draft, path: Path) -> dict[str, str | None]:
     if (raw := draft.read(path)) is None:
         return {}
+    import logging
+
     from dotenv import dotenv_values
 
     # The harnesses pass over a line that does not parse; so does mj, and as quietly.

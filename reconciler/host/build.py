@@ -89,21 +89,23 @@ def build(job: Job, contents: Contents, *, flush_each: bool) -> dict[str, tuple[
 def _build_swap(
     swap: Swap, root: str, contents: Contents, built: dict[str, tuple[Stamp, str]], flush: bool
 ) -> None:
-    made: set[str] = set()
+    made: dict[str, list[str]] = {}
 
-    def make(folder: str) -> None:
+    def make_room(target: str) -> None:
+        folder, _, name = target.rpartition("/")
         if folder not in made:
             if folder != root:
-                make(folder.rpartition("/")[0])
+                make_room(folder)
             os.mkdir(folder, 0o700)
-            made.add(folder)
+            made[folder] = []
+        made[folder].append(name)
 
-    if not swap["path"]:
-        make(root)
+    if not swap["path"] and not swap["files"]:
+        os.mkdir(root, 0o700)
     for path, (fingerprint, mode) in swap["files"].items():
         target = root + path[len(swap["path"]) :] if swap["path"] else f"{root}/{path}"
         if target != root:
-            make(target.rpartition("/")[0])
+            make_room(target)
         descriptor = os.open(target, safe.CREATE, mode)
         try:
             contents.write(fingerprint, mode, descriptor)
@@ -112,6 +114,9 @@ def _build_swap(
             built[path] = stamp(os.fstat(descriptor)), fingerprint
         finally:
             os.close(descriptor)
+    for folder, names in made.items():
+        path = (swap["path"] + folder[len(root) :]).lstrip("/")
+        built[f"{path}/"] = stamp(os.lstat(folder)), "/".join(names)
     for folder in made if flush else ():
         with safe.closing(os.open(folder, safe.FOLDER)) as descriptor:
             os.fsync(descriptor)

@@ -7,7 +7,9 @@ import marshal
 import os
 import time
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 
 from . import safe
 
@@ -40,13 +42,17 @@ def of_open_file(key: bytes, descriptor: int) -> str:
     return with_mode(content.hexdigest(), os.fstat(descriptor).st_mode)
 
 
-def stamp(info: os.stat_result) -> Stamp:
-    # ctime shows an edit that keeps the size and restores the mtime.
-    return info.st_size, info.st_mtime_ns, info.st_ctime_ns, info.st_ino, info.st_mode
+# ctime shows an edit that keeps the size and restores the mtime.
+stamp: Callable[[os.stat_result], Stamp] = attrgetter(
+    "st_size", "st_mtime_ns", "st_ctime_ns", "st_ino", "st_mode"
+)
 
 
 class Index:
-    """A cache: it may be lost or cut short at any time."""
+    """A cache: it may be lost or cut short at any time.
+
+    Under `path` is a file's fingerprint, and under `path/` a folder's names, joined by `/`.
+    """
 
     def __init__(self, path: str, key: bytes) -> None:
         self.path = path
@@ -79,7 +85,11 @@ class Index:
 
     def save_if_worthwhile(self, names: set[str] | dict[str, str]) -> None:
         if self._reread > 1 << 20:
-            self.entries = {name: entry for name, entry in self.entries.items() if name in names}
+            self.entries = {
+                name: entry
+                for name, entry in self.entries.items()
+                if name in names or name.endswith("/")
+            }
             self.save()
 
     def save(self) -> None:

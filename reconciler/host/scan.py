@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import os
+import stat
 from collections.abc import Iterable
 from typing import TypedDict
 
 from . import safe
-from .fingerprints import Index
+from .fingerprints import Index, stamp
 from .locks import is_running
+from .parallel import in_shares
 
 # In place of a fingerprint, for a file, link or folder that mj does not track.
 FOREIGN = "?"
 # By-products of using a skill: never drift, and never worth keeping.
 LITTER = frozenset({"__pycache__", ".DS_Store", ".in_use"})
+_WORTH_FORKING = 5000
 
 
 class Layout(TypedDict):
     files: set[str]
     # Every folder above those files, and each mirrored tree.
     folders: set[str]
-    documents: list[str]
     untouched: set[str]
 
 
@@ -41,6 +43,28 @@ def folders_above(paths: Iterable[str]) -> set[str]:
     return folders
 
 
+def scan_all(homes: list[tuple[str, str, Layout]], key: bytes) -> list[Found | str]:
+    """For each (home, work folder, layout), what is there, or why it cannot be read."""
+
+    def scan_some(share: list[tuple[str, str, Layout]]) -> list[Found | str]:
+        results: list[Found | str] = []
+        previous: dict[str, str] = {}
+        for home, work, layout in share:
+            try:
+                results.append(found := scan(home, work, layout, key))
+            except OSError as error:
+                results.append(str(error.strerror))
+                continue
+            # Most homes are alike, and so share one list in memory.
+            if found["entries"] == previous:
+                found["entries"] = previous
+            previous = found["entries"]
+        return results
+
+    is_large = sum(len(layout["files"]) for _, _, layout in homes) > _WORTH_FORKING
+    return in_shares(scan_some, homes) if is_large else scan_some(homes)
+
+
 def scan(home: str, work: str, layout: Layout, key: bytes) -> Found:
     found: Found = {
         "exists": os.path.lexists(home),
@@ -51,38 +75,62 @@ def scan(home: str, work: str, layout: Layout, key: bytes) -> Found:
     }
     if found["exists"]:
         index = Index(f"{work}/index", key)
-        _scan_folder(os.open(home, safe.FOLDER), "", layout, index, found["entries"])
+        with safe.closing(os.open(home, safe.FOLDER)) as opened:
+            scanner = _Scanner(home, opened, layout, index)
+            scanner.visit("", os.listdir(opened))
+        found["entries"] = scanner.entries
         index.save_if_worthwhile(found["entries"])
-        found["documents"] = read_files(home, layout["documents"])
     return found
 
 
-def read_files(home: str, paths: list[str]) -> dict[str, bytes]:
-    return {path: data for path in paths if (data := safe.read(home, path)) is not None}
-
-
-def _scan_folder(
-    folder: int, prefix: str, layout: Layout, index: Index, entries: dict[str, str]
-) -> None:
-    files, folders = layout["files"], layout["folders"]
+def with_documents(found: Found, home: str, paths: list[str]) -> Found | str:
+    """Apart from the scan, because a settings file can be too large to hold for every home."""
     try:
-        with os.scandir(folder) as listing:
-            for entry in listing:
-                name = entry.name
-                path = prefix + name
-                try:
-                    if path in files and entry.is_file(follow_symlinks=False):
-                        info = entry.stat(follow_symlinks=False)
-                        entries[path] = index.fingerprint(path, info, name, folder)
-                    elif path in folders and entry.is_dir(follow_symlinks=False):
-                        inner = os.open(name, safe.FOLDER, dir_fd=folder)
-                        _scan_folder(inner, path + "/", layout, index, entries)
-                    elif name not in LITTER and path not in layout["untouched"]:
-                        entries[path] = FOREIGN
-                except PermissionError:
-                    entries[path] = FOREIGN
-                except OSError as error:
-                    if error.errno not in safe.NOT_THERE:
-                        raise
-    finally:
-        os.close(folder)
+        contents = {path: safe.read(home, path) for path in paths}
+    except OSError as error:
+        return str(error.strerror)
+    return {**found, "documents": {path: raw for path, raw in contents.items() if raw is not None}}
+
+
+class _Scanner:
+    """Looks at each tracked path. Only what has changed is opened, and never through a link."""
+
+    def __init__(self, home: str, opened: int, layout: Layout, index: Index) -> None:
+        self.entries: dict[str, str] = {}
+        self._home, self._opened, self._layout, self._index = home, opened, layout, index
+
+    def visit(self, prefix: str, names: list[str]) -> None:
+        files, folders, known = self._layout["files"], self._layout["folders"], self._index.entries
+        for name in names:
+            path = prefix + name
+            if path not in files and path not in folders:
+                if name not in LITTER and path not in self._layout["untouched"]:
+                    self.entries[path] = FOREIGN
+                continue
+            try:
+                info = os.lstat(path, dir_fd=self._opened)
+                entry = known.get(path)
+                if entry and entry[0] == stamp(info) and path in files:
+                    self.entries[path] = entry[1]
+                elif path in folders and stat.S_ISDIR(info.st_mode):
+                    self.visit(f"{path}/", self._listing(path, info))
+                elif path in files and stat.S_ISREG(info.st_mode):
+                    with safe.parent_of(self._home, path) as (folder, _):
+                        self.entries[path] = self._index.fingerprint(path, info, name, folder)
+                else:
+                    self.entries[path] = FOREIGN
+            except PermissionError:
+                self.entries[path] = FOREIGN
+            except OSError as error:
+                if error.errno not in safe.NOT_THERE:
+                    raise
+
+    def _listing(self, path: str, info: os.stat_result) -> list[str]:
+        entry = self._index.entries.get(f"{path}/")
+        if entry and entry[0] == stamp(info):
+            return entry[1].split("/") if entry[1] else []
+        with safe.parent_of(self._home, path) as (folder, name):
+            with safe.closing(os.open(name, safe.FOLDER, dir_fd=folder)) as inner:
+                names = os.listdir(inner)
+        self._index.note(f"{path}/", stamp(info), "/".join(names))
+        return names

@@ -6,7 +6,17 @@ import sqlite3
 import sys
 from pathlib import Path
 
-from host import build, conversations, credentials, fingerprints, locks, publish, safe, scan
+from host import (
+    build,
+    conversations,
+    credentials,
+    fingerprints,
+    locks,
+    parallel,
+    publish,
+    safe,
+    scan,
+)
 from host import syscalls as calls
 
 KEY = b"key"
@@ -33,7 +43,10 @@ def prepare(root, files, ours=None):
 
 def found(*files):
     layout = {"files": set(files), "folders": scan.folders_above(files)}
-    return scan.scan(HOME, WORK, layout | {"documents": files, "untouched": set()}, KEY)
+    # Twice, so that the shares are forked.
+    homes = [(HOME, WORK, layout | {"untouched": set()})] * 2
+    _, forked = parallel.in_shares(lambda share: scan.scan_all(share, KEY), homes)
+    return scan.with_documents(forked, HOME, files)
 
 
 def create():

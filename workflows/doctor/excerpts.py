@@ -15,8 +15,10 @@ _KEY = re.compile(
     r"""(?P<key>(?:[\w.-]{1,64}|"[\w ./*-]{1,64}"){1,8})\s*(=(?!=|$)|(?<="):|:\B)\s*"""
 )
 _HEADER = re.compile(r"""\[\[?\w[\w ."'-]{0,200}\]?\]?$|---$""")
-_HARMLESS_VALUE = re.compile(r"""("?(true|false|-?\d{1,5})"?|[\[{]|\{ *from_(env|secret) *= *"\w+" *\}"""
-    r"""|\[("MJ\d+"[, ]*)+\]),?$""")
+_HARMLESS_VALUE = re.compile(
+    r"""("?(true|false|-?\d{1,5})"?|[\[{]|\{ *from_(env|secret) *= *"\w+" *\}"""
+    r"""|\[("MJ\d+"[, ]*)+\]),?$"""
+)
 _HARMLESS_KEYS = re.compile(
     r"kind|home|files|profile|default_profile|target|machine|project|requires_mj|codex_profile"
     r"|wire_api|name|slug|description|\w*model\w*|\w+_(file|mode|policy)|visibility|shell_type"
