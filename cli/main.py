@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from mj.cli import authoring, doctor, inspecting, planning, running, sessions
+from mj.cli import authoring, doctor, inspecting, planning, running, sessions, watching
 from mj.cli.options import ConfigOption
 from mj.schema.version import VERSION
 
@@ -46,7 +46,7 @@ app.command("plan")(planning.plan)
 app.command("apply")(planning.apply)
 app.command("run", cls=running.WithArguments)(running.run)
 app.command("exec", cls=running.WithArguments)(running.execute)
-app.command("watch")(running.watch)
+app.command("watch")(watching.watch)
 app.command("status")(inspecting.status)
 app.command("doctor")(doctor.doctor)
 app.command("explain")(authoring.explain)

@@ -1,9 +1,6 @@
-"""`mj run`, `mj exec` and `mj watch`."""
+"""`mj run` and `mj exec`."""
 
-import signal
-from contextlib import suppress
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -14,15 +11,12 @@ from mj.cli.options import (
     Acp,
     AnySession,
     ConfigOption,
-    Json,
     Offline,
     OneSession,
     Refresh,
-    Sessions,
 )
 
 if TYPE_CHECKING:
-    from mj.reconciler.news import News
     from mj.reconciler.plan import Plan
     from mj.reconciler.project import Project
     from mj.workflows.running import Request
@@ -104,53 +98,3 @@ def _launch(project: "Project", request: "Request") -> None:
     raise typer.Exit(
         run(project, request, Dialogue(confirm, news.announce, news.afterwards, terminal.waiting))
     )
-
-
-def watch(
-    context: typer.Context,
-    sessions: Sessions = None,
-    config: ConfigOption = None,
-    as_json: Json = False,
-    offline: Offline = False,
-) -> None:
-    """Keep files and logins in step, until interrupted."""
-    from mj.cli.news import Log
-    from mj.reconciler.apply import Terms
-    from mj.reconciler.loop import Loop
-    from mj.reconciler.news import News
-    from mj.reconciler.survey import Survey
-
-    with options.reporting():
-        project = options.open_project(context, config)
-        project.check_owner()
-        project.prepare_data()
-        survey, log = Survey(project, sessions or (), options.network(offline, False)), Log(as_json)
-        survey.selection().check_names()
-
-    # Only this thread prints, so a reader that is slow or gone never holds up a login.
-    inbox: SimpleQueue[News | int] = SimpleQueue()
-    loop = Loop(survey, Terms("watch", unattended=True), inbox.put, lambda: inbox.put(1))
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, lambda *_: inbox.put(0))
-    log.line("started", f"watching {project.config.path}")
-    loop.start()
-    try:
-        # A number is the status to exit with.
-        while isinstance(status := _next(inbox), News):
-            log.news(status)
-    finally:
-        loop.stop()
-    with suppress(OSError):  # After SIGHUP there may be no terminal.
-        while not inbox.empty():
-            if isinstance(late := inbox.get(), News):
-                log.news(late)
-        log.line("stopped", "stopped")
-    raise typer.Exit(status)
-
-
-def _next(inbox: "SimpleQueue[News | int]") -> "News | int":
-    while True:
-        # A signal that comes just before the wait does not end it, and its handler would never run.
-        with suppress(Empty):
-            return inbox.get(timeout=0.5)

@@ -1,6 +1,7 @@
 """For every rule, a machine that breaks it and the same machine put right.
 
-A scene yields the result of a command twice: first with its faults, then without them.
+A scene yields the result of a command twice: first with its faults, then without them. The
+modules named scenes_*.py add more.
 """
 
 import json

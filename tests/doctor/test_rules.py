@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,8 @@ from tests.support.sandbox import Sandbox
 
 PROJECT = Path(__file__).parents[2]
 SNAPSHOT = Path(__file__).with_name("messages.txt")
+for module in Path(__file__).parent.glob("scenes_*.py"):
+    import_module(f"tests.doctor.{module.stem}")
 CODES = [rule.code for rule in Rule]
 EXAMPLES = sorted(path.parent.name for path in PROJECT.glob("examples/*/config.toml"))
 
