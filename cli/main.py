@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from mj.cli import authoring, doctor, inspecting, planning, running, sessions, watching
+from mj.cli import authoring, declaring, doctor, inspecting, planning, running, sessions, watching
 from mj.cli.options import ConfigOption
 from mj.schema.version import VERSION
 
@@ -51,6 +51,7 @@ app.command("status")(inspecting.status)
 app.command("doctor")(doctor.doctor)
 app.command("explain")(authoring.explain)
 app.command("diff")(authoring.diff)
+app.command("lock")(declaring.lock)
 app.command("history")(inspecting.history)
 app.command("new")(sessions.new)
 app.command("close")(sessions.close)

@@ -2,11 +2,13 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from mj.schema import lockfile
 from mj.schema.diagnostics import Diagnostic, Place, Rule, suggest
 from mj.schema.documents import Source, place_in
 from mj.schema.profiles import Profile
@@ -90,6 +92,10 @@ class Config:
     @property
     def folder(self) -> Path:
         return self.path.parent
+
+    @cached_property
+    def lock(self) -> Source:
+        return lockfile.read(self.folder)
 
     def session_named(self, session_id: str) -> Session | None:
         return self.sessions.get(session_id.lower())

@@ -9,6 +9,7 @@ from mj.schema.diagnostics import Place, Rule, fault
 
 CONFIG_FILE = "config.toml"
 LOCAL_FILE = "config.local.toml"
+LOCK_FILE = "mj.lock"
 SECRETS_FILE = "secrets.toml"
 
 

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from mj.reconciler.host import safe
+
 
 def ignore(folder: Path, paths: Iterable[str]) -> bool:
     """Add these paths below `folder` to its .gitignore. False if all were there."""
@@ -28,3 +30,12 @@ def append(file: Path, text: str) -> None:
     with open(file, "a+b") as opened:
         opened.seek(0)
         opened.write(continuation(opened.read(), text))
+
+
+def rewrite(file: Path, content: bytes) -> None:
+    """Replace a file in one step, through a link if it is one, and keep its mode."""
+    folder, name = os.path.split(os.path.realpath(file))
+    mode = file.stat().st_mode & 0o777 if file.exists() else 0o644
+    with safe.replacing(folder, name) as descriptor:
+        os.fchmod(descriptor, mode)
+        safe.write_all(descriptor, content)
