@@ -2,11 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
 
 from mj.reconciler import history
 from mj.reconciler.host import build, publish, syscalls
@@ -22,7 +20,6 @@ from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
 
 # Up to this many files are flushed one by one. More are flushed together with their file system.
 _FEW_FILES = 24
-_MANY_FILES = 2000
 _ATTEMPTS = 8
 HOLDS_LOGIN = "it holds a login that is not in its profile's home"
 
@@ -42,7 +39,7 @@ class Terms:
     last_good: bool = False
     move: bool = False
     on_wait: Callable[[], None] | None = None
-    # Called with the files built so far, and their total.
+    # Called with the homes built so far, and their total.
     on_progress: Callable[[int, int], None] | None = None
 
 
@@ -191,11 +188,10 @@ class _Writer:
         """Build, flush, record the intent, publish, record the result. Returns those overtaken."""
         maker, key = JobMaker(self.project, self.moment), self.project.key
         jobs = [(entry, maker.job(entry)) for entry in entries if _is_written(entry)]
-        total = sum(map(_size, (job for _, job in jobs)))
-        few = total <= _FEW_FILES
+        few = sum(build.size(job) for _, job in jobs) <= _FEW_FILES
         ready, overtaken = [], []
         try:
-            ready = self._build(jobs, build.Contents(key, maker.contents), total, few)
+            ready = self._build(jobs, build.Contents(key, maker.contents), few)
             if not few:
                 built_at = time.time_ns()
                 syscalls.flush_file_system(str(self.project.folder))
@@ -241,35 +237,22 @@ class _Writer:
         self.project.state.save(rows, history.event(self.project, self.terms.command, changed))
 
     def _build(
-        self, jobs: list[tuple[SessionPlan, Job]], contents: build.Contents, total: int, few: bool
+        self, jobs: list[tuple[SessionPlan, Job]], contents: build.Contents, few: bool
     ) -> list[tuple[SessionPlan, Job, dict[str, tuple[Stamp, str]]]]:
-        def build_one(job: Job) -> dict[str, tuple[Stamp, str]] | OSError:
+        ready, logins = [], Logins(self.project)
+        results = build.build_all(
+            [job for _, job in jobs], contents, self.terms.on_progress, flush_each=few
+        )
+        for (entry, job), built in zip(jobs, results, strict=True):
             try:
-                return build.build(job, contents, flush_each=few)
+                if isinstance(built, tuple):
+                    raise OSError(*built)
+                if not entry.exists and entry.compiled:
+                    slots = entry.compiled.desired.logins or ()
+                    entry.logins = logins.seed(slots, job["home"], build.built_path(job["work"], 0))
+                ready.append((entry, job, built))
             except OSError as error:
-                return error
-
-        ready, done = [], 0
-        logins = Logins(self.project)
-        with _mapper(side_by_side=total > _MANY_FILES) as mapped:
-            for (entry, job), built in zip(
-                jobs, mapped(build_one, [job for _, job in jobs]), strict=True
-            ):
-                try:
-                    if isinstance(built, OSError):
-                        raise built
-                    if not entry.exists and entry.compiled:
-                        slots, root = (
-                            entry.compiled.desired.logins or (),
-                            build.built_path(job["work"], 0),
-                        )
-                        entry.logins = logins.seed(slots, job["home"], root)
-                    ready.append((entry, job, built))
-                except OSError as error:
-                    self._fail(entry, error)
-                done += _size(job)
-                if self.terms.on_progress:
-                    self.terms.on_progress(done, total)
+                self._fail(entry, error)
         return ready
 
     def _fail(self, entry: SessionPlan, error: OSError) -> None:
@@ -279,27 +262,8 @@ class _Writer:
         entry.action = "blocked"
 
 
-@contextmanager
-def _mapper(*, side_by_side: bool) -> Iterator[Callable[..., Iterator[Any]]]:
-    """Creating files is mostly the kernel's work, which threads can share."""
-    if not side_by_side:
-        yield map
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    pool = ThreadPoolExecutor(2)
-    try:
-        yield pool.map
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def _is_written(entry: SessionPlan) -> bool:
     return bool(entry.changes) or not entry.exists
-
-
-def _size(job: Job) -> int:
-    return sum(len(swap["files"]) for swap in job["swaps"])
 
 
 def _record(entry: SessionPlan, *, settled: bool) -> Recorded:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import errno
 import json
 import os
-from typing import TypedDict
+from collections.abc import Callable
+from typing import Any, TypedDict
 
 from . import safe
 from .fingerprints import Stamp, hasher, stamp, with_mode
+from .parallel import in_shares
 
 _CACHE_BYTES = 64 << 20
 _CHUNK = 1 << 20
+_WORTH_FORKING = 2000
 
 
 class Swap(TypedDict):
@@ -67,6 +70,36 @@ class Contents:
 
 def built_path(work: str, number: int) -> str:
     return f"{work}/build/{number}"
+
+
+def size(job: Job) -> int:
+    return sum(len(swap["files"]) for swap in job["swaps"])
+
+
+def build_all(
+    jobs: list[Job],
+    contents: Contents,
+    on_progress: Callable[[int, int], None] | None,
+    *,
+    flush_each: bool,
+) -> list[dict[str, tuple[Stamp, str]] | tuple[Any, ...]]:
+    """For each job, what `build` returns, or the arguments of the OSError that stopped it."""
+    process = os.getpid()
+
+    def build_some(share: list[Job]) -> list[Any]:
+        results: list[Any] = []
+        for job in share:
+            try:
+                results.append(build(job, contents, flush_each=flush_each))
+            except OSError as error:
+                results.append((error.errno, error.strerror, error.filename))
+            if on_progress and os.getpid() == process:
+                on_progress(len(results), len(share))
+        return results
+
+    return (
+        in_shares(build_some, jobs) if sum(map(size, jobs)) > _WORTH_FORKING else build_some(jobs)
+    )
 
 
 def build(job: Job, contents: Contents, *, flush_each: bool) -> dict[str, tuple[Stamp, str]]:

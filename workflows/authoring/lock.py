@@ -24,7 +24,9 @@ class Moved:
 def lock(project: Project, names: Sequence[str], *, update: bool) -> list[Moved]:
     old = project.config.lock
     sections = {
-        section: pin(project, table_at(old.value, section), lambda n: update and (not names or n in names))
+        section: pin(
+            project, table_at(old.value, section), lambda n: update and (not names or n in names)
+        )
         for section, pin in _PINNERS.items()
     }
     moved = [
