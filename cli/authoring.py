@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mj.cli import options, terminal
-from mj.cli.options import ConfigOption, Json, Offline, OneSession, Refresh
+from mj.cli.options import ConfigOption, Fetch, Json, Offline, OneSession, Refresh
 from mj.cli.terminal import Line, Styled, plural
 from mj.schema.diagnostics import Diagnostic, Place
 
@@ -95,6 +95,7 @@ def diff(
     form: Annotated[
         DiffFormat, typer.Option("--format", help="Markdown suits a PR comment.")
     ] = DiffFormat.TEXT,
+    fetch: Fetch = False,
     as_json: Json = False,
 ) -> None:
     """Show what the working tree changes in each profile's files, against a commit."""
@@ -104,7 +105,9 @@ def diff(
 
     as_json = as_json or form is DiffFormat.JSON
     with options.reporting(as_json, "profiles"):
-        found = diff(options.config_path(context, config), outside(os.environ)[0], revision)
+        found = diff(
+            options.config_path(context, config), outside(os.environ)[0], revision, fetch=fetch
+        )
     if not as_json:
         terminal.show(
             (diff_view.markdown if form is DiffFormat.MARKDOWN else diff_view.text)(found)

@@ -1,11 +1,18 @@
 """`mj lock` and `mj adopt`."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mj.cli import options, terminal
-from mj.cli.options import ConfigOption, Json
+from mj.cli.options import ConfigOption, Json, OneSession, Yes
+from mj.cli.terminal import Line, Styled
+
+if TYPE_CHECKING:
+    from mj.workflows.authoring.lock import Moved
+
+_LISTED_FILES = 20
 
 
 def lock(
@@ -20,8 +27,61 @@ def lock(
     """Pin what the config fetches, in mj.lock."""
     from mj.workflows.authoring.lock import lock
 
+    if names and not update:
+        raise typer.BadParameter("a name goes with --update")
     with options.reporting(as_json, "pins"):
-        moved = lock(options.open_project(context, config), names or [], update=update)
+        moved = lock(
+            options.open_project(context, config, editing=True), names or [], update=update
+        )
     if not as_json:
-        terminal.show([f"{pin.section}.{pin.name}"] for pin in moved)
+        terminal.show(
+            [line for pin in moved for line in _pin_lines(pin)] or [["No pin has changed."]]
+        )
     options.finish([], {"pins": moved} if as_json else None)
+
+
+def _pin_lines(pin: "Moved") -> Iterator[Line]:
+    from mj.cli.plan_view import SIGNS
+
+    sides = [
+        side.get("version") or str(side.get("commit"))[:12]
+        for side in (pin.before, pin.after)
+        if side
+    ]
+    verb = "create" if not pin.before else "update" if pin.after else "delete"
+    yield [SIGNS[verb], " ", Styled(f"{pin.section}.{pin.name}", "bold"), f" {' -> '.join(sides)}"]
+    files = list((pin.files or {}).items())
+    for path, change in files[:_LISTED_FILES]:
+        yield ["    ", SIGNS[change], f" {path}"]
+    if len(files) > _LISTED_FILES:
+        yield [Styled(f"    and {len(files) - _LISTED_FILES:,} more", "dim")]
+
+
+def adopt(
+    context: typer.Context,
+    session: OneSession,
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="NAME", help="Servers, skills or keys. Default: all."),
+    ] = None,
+    yes: Yes = False,
+    config: ConfigOption = None,
+    as_json: Json = False,
+) -> None:
+    """Take what was added inside a session into the config."""
+    from mj.workflows.authoring import adopt
+
+    with options.reporting(as_json, "adopted"):
+        found = adopt.find(options.open_project(context, config), session, names or [])
+        lines: list[Line] = [
+            [Styled("+ ", "green"), f"{item.kind} ", Styled(item.name, "bold"), f": {item.goes_to}"]
+            for item in found.items
+        ]
+        terminal.show(lines or [["Nothing was added that can be adopted."]], err=as_json)
+        if found.items:
+            if not yes:
+                terminal.confirm("Write these into the config?", "Pass --yes.")
+            adopt.write(found)
+            terminal.say("Review it with `git diff`, then run `mj apply`.", err=as_json)
+    rows = [{"kind": item.kind, "name": item.name, "to": item.goes_to} for item in found.items]
+    options.finish(found.diagnostics, {"adopted": rows} if as_json else None)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from mj.cli import options, terminal
-from mj.cli.options import ConfigOption, Json, Offline, Refresh
+from mj.cli.options import ConfigOption, Fetch, Json, Offline, Refresh
 from mj.schema.diagnostics import suggest
 from mj.schema.rules import Rule
 
@@ -35,6 +35,7 @@ def doctor(
     explain: Annotated[
         str | None, typer.Option(metavar="CODE", help="Explain a code, or `all`.")
     ] = None,
+    fetch: Fetch = False,
     as_json: Json = False,
     offline: Offline = False,
     refresh: Refresh = False,
@@ -45,17 +46,20 @@ def doctor(
         return
     if as_json and form not in (Format.TEXT, Format.JSON):
         raise typer.BadParameter("--json and --format exclude each other")
+    if fetch and offline:
+        raise typer.BadParameter("--offline and --fetch exclude each other")
+
     from mj.cli import doctor_view
     from mj.workflows.doctor import examine
 
     path, network = options.config_path(context, config), options.network(offline, refresh)
     with options.reporting():
-        report = examine(path, os.environ, ci=ci, network=network)
+        report = examine(path, os.environ, ci=ci, network=network, fetch=fetch)
         if fix:
             from mj.workflows.doctor.repairs import repair
 
             terminal.show(([f"Fixed: {made}"] for made in repair(report)), err=True)
-            report = examine(path, os.environ, ci=ci, network=network)
+            report = examine(path, os.environ, ci=ci, network=network, fetch=fetch)
     if as_json or form is Format.JSON:
         terminal.show_json(report.checks())
     elif form is Format.SARIF:

@@ -26,12 +26,15 @@ def status(
     refresh: Refresh = False,
 ) -> None:
     """List the sessions, their logins, and what was added inside them."""
+    from mj.workflows.following import last_look
     from mj.workflows.status import survey_status
 
     network = options.network(offline, refresh, familiar=True)
     with options.reporting(as_json):
         project = options.open_project(context, config)
         rows, diagnostics = survey_status(project, sessions or [], network, retired=everything)
+        following = last_look(project)
+    diagnostics += following.diagnostics if following else []
     if not as_json:
         terminal.show_table(
             ("SESSION", "PROFILE", "KIND", "STATE", "LOGIN", "HOME"),
@@ -50,7 +53,10 @@ def status(
         )
         for row in filter(lambda row: row.additions, rows):
             terminal.show([[], [f"Added in {row.id}:"], *([f"  {name}"] for name in row.additions)])
-    options.finish(diagnostics, {"sessions": rows} if as_json else None)
+        if following:
+            where = f"{following.branch} at {following.commit[:12]}"
+            terminal.show([[], [f"Following {where}, last fetched {following.checked_at}."]])
+    options.finish(diagnostics, {"sessions": rows, "git": following} if as_json else None)
 
 
 def history(

@@ -68,6 +68,8 @@ class Log:
                 groups.setdefault(("set_aside", message), []).append(entry.id)
         for session, what in news.logins:
             groups.setdefault(("login", f"synced: {what}"), []).append(session)
+        if news.commit:
+            self.line("commit", f"took the commit {news.commit[:12]}", commit=news.commit)
         for home in news.renewed:
             self.line("renewed", f"renewed the login of {home}", home=home)
         for (event, message), ids in groups.items():

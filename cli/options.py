@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     from mj.schema.facts import Network
 
 
-def open_project(context: typer.Context, config: Path | None) -> "Project":
+def open_project(
+    context: typer.Context, config: Path | None, *, editing: bool = False
+) -> "Project":
     from mj.reconciler.project import Project
 
-    return Project.open(config_path(context, config), os.environ)
+    return Project.open(config_path(context, config), os.environ, editing=editing)
 
 
 def config_path(context: typer.Context, config: Path | None) -> Path | None:
@@ -91,6 +93,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Offline = Annotated[bool, typer.Option("--offline", help="Use no network: only what is cached.")]
 Refresh = Annotated[bool, typer.Option("--refresh", help="Fetch catalogs even if they are cached.")]
+Fetch = Annotated[bool, typer.Option("--fetch", help="Fetch the commits that mj.lock pins.")]
 Acp = Annotated[bool, typer.Option("--acp", help="Start the harness's ACP server, for an editor.")]
 Sessions = Annotated[
     list[str] | None,

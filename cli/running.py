@@ -47,17 +47,24 @@ def run(
     session: AnySession = None,
     config: ConfigOption = None,
     acp: Acp = False,
+    anywhere: Annotated[
+        bool,
+        typer.Option("--anywhere", help="Even in a directory that is bound to another profile."),
+    ] = False,
     no_apply: NoApply = False,
     offline: Offline = False,
     refresh: Refresh = False,
 ) -> None:
     """Reconcile a session, then run its harness there."""
-    from mj.workflows.running import Request, default_session
+    from mj.workflows.directories import default_session
+    from mj.workflows.running import Request
 
     network = options.network(offline, refresh, familiar=True)
     with options.reporting():
         project = options.open_project(context, config)
         name = session or default_session(project, Path.cwd())
+        if not anywhere:
+            _check_directory(project, name)
         _launch(project, Request(name, context.meta["child"], True, acp, not no_apply, network))
 
 
@@ -78,6 +85,16 @@ def execute(
     with options.reporting():
         request = Request(session, context.meta["child"], False, False, not no_apply, network)
         _launch(options.open_project(context, config), request)
+
+
+def _check_directory(project: "Project", name: str) -> None:
+    from mj.workflows.directories import other_accounts
+
+    if bound := other_accounts(project, name, Path.cwd()):
+        where = f"This directory is bound to {', '.join(bound)}."
+        terminal.confirm(
+            f"{where} Run {name} here?", f"{where} To run {name} here, pass --anywhere."
+        )
 
 
 def _launch(project: "Project", request: "Request") -> None:

@@ -29,7 +29,7 @@ def new(
     """Make a session that the config does not declare, and print its id."""
     from mj.reconciler.apply import Terms
     from mj.workflows import sessions
-    from mj.workflows.running import default_session
+    from mj.workflows.directories import default_session
 
     network, terms = options.network(offline, refresh), Terms("new", on_wait=terminal.waiting)
     with options.reporting(as_json):

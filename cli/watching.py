@@ -3,7 +3,7 @@
 import signal
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,6 +18,12 @@ def watch(
     context: typer.Context,
     sessions: Sessions = None,
     config: ConfigOption = None,
+    follow: Annotated[
+        bool, typer.Option("--git", help="Follow the config's branch, and apply only commits.")
+    ] = False,
+    interval: Annotated[
+        float, typer.Option(min=0.1, metavar="SECONDS", help="Between two fetches of --git.")
+    ] = 60,
     as_json: Json = False,
     offline: Offline = False,
 ) -> None:
@@ -28,8 +34,11 @@ def watch(
     from mj.reconciler.news import News
     from mj.reconciler.survey import Survey
 
+    if follow and offline:
+        raise typer.BadParameter("--offline and --git exclude each other")
     with options.reporting():
         project = options.open_project(context, config)
+        project.committed_only = follow
         project.check_owner()
         project.prepare_data()
         survey, log = Survey(project, sessions or (), options.network(offline, False)), Log(as_json)
@@ -38,16 +47,26 @@ def watch(
     # Only this thread prints, so a reader that is slow or gone never holds up a login.
     inbox: SimpleQueue[News | int] = SimpleQueue()
     loop = Loop(survey, Terms("watch", unattended=True), inbox.put, lambda: inbox.put(1))
+    follower = None
+    if follow:
+        from mj.workflows.following import Follower
+
+        with options.reporting():
+            follower = Follower(project, loop, interval, inbox.put, lambda: inbox.put(1))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, lambda *_: inbox.put(0))
     log.line("started", f"watching {project.config.path}")
     loop.start()
+    if follower:
+        follower.start()
     try:
         # A number is the status to exit with.
         while isinstance(status := _next(inbox), News):
             log.news(status)
     finally:
+        if follower:
+            follower.stop()
         loop.stop()
     with suppress(OSError):  # After SIGHUP there may be no terminal.
         while not inbox.empty():

@@ -1,4 +1,4 @@
-"""Questions about git repositories. But for `clone`, none writes or uses the network."""
+"""Calls to git. Only `clone` and `fetch` use the network, and none runs a hook."""
 
 import os
 import re
@@ -12,6 +12,8 @@ from mj.schema.diagnostics import Rule, fault
 
 # What one person's global rules ignore, a colleague's git would add.
 _REPOSITORY_ONLY = ("-c", f"core.excludesFile={os.devnull}")
+_RUNS_NOTHING = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}")
+_LOCATING = re.compile("GIT_(?!CONFIG|SSH|SSL|ASKPASS|PROXY|HTTP|EXEC_PATH)")
 
 
 class Blob(NamedTuple):
@@ -29,16 +31,36 @@ def would_track(path: Path, environ: Mapping[str, str]) -> bool:
     if not work_tree(path.parent):
         return False
     existing = next(folder for folder in path.parents if folder.is_dir())
-    done = _git(existing, environ, "check-ignore", "--quiet", "--", str(path))
+    done = run(existing, environ, "check-ignore", "--quiet", "--", str(path))
     return done is not None and done.returncode == 1
+
+
+def tracks(path: Path, environ: Mapping[str, str]) -> bool:
+    """Whether git tracks `path`, or the file that it links to. Raises Fault if git cannot say."""
+    return any(
+        # In any case, since on macOS a tracked Secrets.toml is the same file.
+        output(file.parent, environ, "ls-files", "--", f":(icase,literal){file.name}")
+        for file in {path, Path(os.path.realpath(path))}
+        if work_tree(file.parent)
+    )
 
 
 def describe_head(folder: Path, environ: Mapping[str, str]) -> str | None:
     """The commit checked out at `folder`, with `-dirty` if tracked files differ from it."""
     if not work_tree(folder):
         return None
-    done = _git(folder, environ, "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*")
+    done = run(folder, environ, "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*")
     return os.fsdecode(done.stdout).strip() if done and done.returncode == 0 else None
+
+
+def changes(root: Path, environ: Mapping[str, str], watched: Sequence[str]) -> list[str]:
+    """The tracked files that differ from HEAD, and the others below `watched`, ignored or not."""
+    status = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
+    others = ("--literal-pathspecs", "ls-files", "-z", "--others", "--", *watched)
+    changed = [entry[3:] for entry in output(root, environ, *status).split(b"\0")]
+    return [
+        os.fsdecode(name) for name in changed + output(root, environ, *others).split(b"\0") if name
+    ]
 
 
 def work_tree(path: Path) -> Path | None:
@@ -55,7 +77,7 @@ def list_files(root: Path, environ: Mapping[str, str]) -> dict[str, bool]:
         "--others",
         "--exclude-per-directory=.gitignore",
     )
-    entries = _output(root, environ, *arguments).split(b"\0")[:-1]
+    entries = output(root, environ, *arguments).split(b"\0")[:-1]
     return {os.fsdecode(entry[2:]).rstrip("/"): entry[:1] != b"?" for entry in entries}
 
 
@@ -63,7 +85,7 @@ def ignored(root: Path, environ: Mapping[str, str], paths: Sequence[str]) -> set
     """Those of `paths` that the repository's own rules ignore, whether they exist or not."""
     asked = b"".join(os.fsencode(f"./{path}") + b"\0" for path in paths)
     arguments = ("check-ignore", "--no-index", "--verbose", "-z", "--stdin")
-    answer = _output(root, environ, *_REPOSITORY_ONLY, *arguments, stdin=asked, success=(0, 1))
+    answer = output(root, environ, *_REPOSITORY_ONLY, *arguments, stdin=asked, success=(0, 1))
     fields = os.fsdecode(answer).split("\0")[:-1]
     return {
         path.removeprefix("./")
@@ -77,16 +99,16 @@ def commit_of(root: Path, environ: Mapping[str, str], revision: str) -> str | No
     base, dots, tip = revision.partition("...")
     if dots:
         ends = [commit_of(root, environ, end or "HEAD") or "" for end in (base, tip)]
-        found = _output(root, environ, "merge-base", *ends, success=(0, 1)) if all(ends) else b""
+        found = output(root, environ, "merge-base", *ends, success=(0, 1)) if all(ends) else b""
         return found.decode().strip() or None
     if ".." in revision:
         return None
     arguments = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
-    return _output(root, environ, *arguments, success=(0, 1)).decode().strip() or None
+    return output(root, environ, *arguments, success=(0, 1)).decode().strip() or None
 
 
 def list_tree(root: Path, environ: Mapping[str, str], commit: str) -> dict[str, Blob]:
-    listing = _output(root, environ, "ls-tree", "-r", "-z", "--long", "--full-tree", commit)
+    listing = output(root, environ, "ls-tree", "-r", "-z", "--long", "--full-tree", commit)
     found = {}
     for entry in listing.split(b"\0")[:-1]:
         about, path = entry.split(b"\t", 1)
@@ -97,7 +119,7 @@ def list_tree(root: Path, environ: Mapping[str, str], commit: str) -> dict[str, 
 
 def submodules(root: Path, environ: Mapping[str, str]) -> dict[str, str]:
     """The commit that the index has for each."""
-    listing = os.fsdecode(_output(root, environ, "ls-files", "-z", "--stage"))
+    listing = os.fsdecode(output(root, environ, "ls-files", "-z", "--stage"))
     return {
         path: commit for commit, path in re.findall(r"(?:^|\0)160000 (\w+) \d\t([^\0]+)", listing)
     }
@@ -106,7 +128,7 @@ def submodules(root: Path, environ: Mapping[str, str]) -> dict[str, str]:
 def read_blobs(root: Path, environ: Mapping[str, str], blobs: Sequence[Blob]) -> Iterator[bytes]:
     """As they are stored: no filter runs, and no line ending is converted."""
     asked = "".join(f"{blob.name}\n" for blob in blobs).encode()
-    printed, end = _output(root, environ, "cat-file", "--batch", stdin=asked), -1
+    printed, end = output(root, environ, "cat-file", "--batch", stdin=asked), -1
     for blob in blobs:
         start = printed.index(b"\n", end + 1) + 1
         end = start + blob.size
@@ -125,14 +147,30 @@ def clone(url: str, folder: Path, environ: Mapping[str, str]) -> None:
     raise fault(Rule.GIT_FAILED, cause, remedy)
 
 
-def _output(
+def check_out_copy(root: Path, environ: Mapping[str, str], commit: str, folder: Path) -> None:
+    """A second repository that borrows the first one's objects, and changes nothing in it."""
+    options = ("--quiet", "--shared", "--no-checkout", "--template=")
+    run(root, environ, "clone", *options, "--", ".", str(folder), protocols="file")
+    folder.mkdir(exist_ok=True)
+    output(folder, environ, f"--git-dir={folder}/.git", "checkout", "--quiet", "--detach", commit)
+
+
+def fetch(root: Path, environ: Mapping[str, str], *arguments: str) -> bool:
+    """git's own message is withheld, since a rewritten URL in it can hold a token."""
+    options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc")
+    protocols = "https:http:ssh:git:file"
+    done = run(root, environ, "fetch", *options, *arguments, protocols=protocols, seconds=300)
+    return done is not None and done.returncode == 0
+
+
+def output(
     root: Path,
     environ: Mapping[str, str],
     *arguments: str,
     stdin: bytes = b"",
     success: tuple[int, ...] = (0,),
 ) -> bytes:
-    done = _git(root, environ, *arguments, stdin=stdin)
+    done = run(root, environ, *arguments, stdin=stdin)
     if done is None:
         raise fault(Rule.GIT_FAILED, "git is not on PATH, or did not answer", "Install git.")
     if done.returncode not in success:
@@ -141,20 +179,25 @@ def _output(
     return done.stdout
 
 
-def _git(
-    folder: Path, environ: Mapping[str, str], *arguments: str, stdin: bytes = b""
+def run(
+    folder: Path,
+    environ: Mapping[str, str],
+    *arguments: str,
+    stdin: bytes = b"",
+    protocols: str = "none",
+    seconds: float = 60,
 ) -> subprocess.CompletedProcess[bytes] | None:
-    # Inside a git hook, these would point at the hook's repository instead.
-    env = {name: value for name, value in environ.items() if not re.match("GIT_(?!CONFIG)", name)}
+    """None if git is missing or too slow. With no `protocols`, not even a partial clone fetches."""
+    # Inside a git hook, the others would point at the hook's repository instead.
+    env = {name: value for name, value in environ.items() if not _LOCATING.match(name)}
     try:
         return subprocess.run(
-            ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *arguments],
+            ["git", "--no-optional-locks", "--no-replace-objects", *_RUNS_NOTHING, *arguments],
             cwd=folder,
-            # A partial clone would fetch what it lacks.
-            env=env | {"GIT_ALLOW_PROTOCOL": "none"},
+            env=env | {"GIT_ALLOW_PROTOCOL": protocols, "GIT_TERMINAL_PROMPT": "0"},
             input=stdin,
             capture_output=True,
-            timeout=60,
+            timeout=seconds,
         )
     except (OSError, subprocess.TimeoutExpired):
         return None

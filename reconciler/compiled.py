@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from mj.reconciler import guard
 from mj.reconciler.gather import gather
 from mj.reconciler.host import fingerprints
 from mj.reconciler.host.scan import folders_above
@@ -18,6 +19,7 @@ from mj.schema.desired import Desired, Policy
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, has_errors
 from mj.schema.documents import unreadable
 from mj.schema.facts import Facts, Network
+from mj.schema.profiles import LOCALHOST
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,33 @@ class Outcome:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     skipped_because: str | None = None
     draft: Draft | None = None
+    _by_target: dict[str, Compiled] = field(default_factory=dict)
+
+    def on(self, target: str, key: bytes) -> Compiled:
+        """`compiled` is for localhost. Targets that get the same files share one result."""
+        assert self.compiled
+        assert self.draft
+        if target != LOCALHOST and target not in self._by_target:
+            base = self.compiled
+            desired = compiler.retarget(self.draft, base.desired, target)
+            alike = (c for c in (base, *self._by_target.values()) if c.desired == desired)
+            self._by_target[target] = next(alike, None) or Compiled(
+                desired,
+                {
+                    path: _of_bytes(key, file.content, file.mode)
+                    if isinstance(file.content, bytes)
+                    else base.fingerprints[path]
+                    for path, file in desired.files.items()
+                },
+            )
+        return self._by_target.get(target, self.compiled)
 
 
 def compile_profiles(
     project: Project, names: Iterable[str], network: Network
 ) -> dict[str, Outcome]:
-    config, around = project.config, project.surroundings()
+    config, around = project.config, project.surroundings(online=network is not Network.OFFLINE)
+    project.check_commit()
     outcomes, drafts = {}, []
     for name in names:
         outcome = outcomes[name] = Outcome(
@@ -91,8 +114,11 @@ def compile_profiles(
         outcome.diagnostics += draft.diagnostics
     for name, outcome in outcomes.items():
         outcome.diagnostics = [
-            replace(found, profile=name) for found in dict.fromkeys(outcome.diagnostics)
+            replace(around.library.anchored(found), profile=name)
+            for found in dict.fromkeys(outcome.diagnostics)
         ]
+    # Once more, as a checkout may have changed the sources while they were being read.
+    project.check_commit()
     return outcomes
 
 
@@ -105,6 +131,7 @@ def _finish(project: Project, draft: Draft, facts: Facts | Fault) -> Compiled:
     if isinstance(facts, Fault):
         raise facts
     desired = compiler.render(draft, facts)
+    draft.diagnostics += guard.installed_version(project, desired)
     if has_errors(draft.diagnostics):
         raise Fault
     check_account(project, desired)
@@ -112,7 +139,7 @@ def _finish(project: Project, draft: Draft, facts: Facts | Fault) -> Compiled:
     found, sources = {}, set()
     for path, (content, mode, _) in desired.files.items():
         if isinstance(content, bytes):
-            found[path] = fingerprints.with_mode(fingerprints.digest(project.key, content), mode)
+            found[path] = _of_bytes(project.key, content, mode)
             continue
         try:
             found[path] = index.fingerprint(content, os.stat(content), content, None)
@@ -121,3 +148,7 @@ def _finish(project: Project, draft: Draft, facts: Facts | Fault) -> Compiled:
         sources.add(content)
     index.save_if_worthwhile(sources)
     return Compiled(desired, found)
+
+
+def _of_bytes(key: bytes, content: bytes, mode: int) -> str:
+    return fingerprints.with_mode(fingerprints.digest(key, content), mode)

@@ -1,6 +1,5 @@
 """Finds the facts that profiles need: live, cached or absent."""
 
-import json
 import os
 import re
 import time
@@ -9,14 +8,14 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from mj.reconciler.host import credentials, fingerprints, locks, safe
+from mj.reconciler import caches
+from mj.reconciler.host import credentials, fingerprints
 from mj.reconciler.programs import find_program
 from mj.reconciler.project import Project
 from mj.renderers.draft import Draft
 from mj.schema.diagnostics import Fault, Rule, fault
 from mj.schema.documents import unreadable
 from mj.schema.facts import CatalogRequest, Facts, Network
-from mj.schema.values import Table
 
 FRESH_SECONDS = 600
 _FETCH_SECONDS = 8
@@ -48,20 +47,6 @@ def gather(project: Project, drafts: Sequence[Draft], network: Network) -> list[
         return list(pool.map(facts_for, drafts))
 
 
-def _cached(project: Project, name: str) -> Table:
-    try:
-        entry = json.loads((project.folder / "cache" / name).read_bytes())
-    except (OSError, ValueError):
-        return {}
-    return entry if isinstance(entry, dict) else {}
-
-
-def _cache(project: Project, name: str, entry: Table) -> None:
-    folder = f"{project.folder}/cache"
-    with suppress(OSError), locks.exclusive(f"{folder}/lock"):
-        safe.replace(folder, name, json.dumps(entry).encode(), durable=False)
-
-
 def _cache_name(draft: Draft, request: CatalogRequest) -> str:
     # By profile, because what a provider lists can depend on the key.
     host_and_path = re.sub(r"//[^/]*@", "//", request.url).partition("?")[0]
@@ -77,7 +62,7 @@ def _has_moved(project: Project, draft: Draft, request: CatalogRequest) -> bool:
 
 def _catalog(project: Project, draft: Draft, request: CatalogRequest, network: Network) -> Any:
     name = _cache_name(draft, request)
-    cached = _cached(project, name)
+    cached = caches.read(project, name)
     age = time.time() - cached.get("fetched_at", 0)
     fresh = cached.get("reply") and 0 <= age < FRESH_SECONDS and network is not Network.REFRESH
     if cached and (fresh or network is Network.OFFLINE):
@@ -103,10 +88,10 @@ def _catalog(project: Project, draft: Draft, request: CatalogRequest, network: N
             return cached["reply"]
         # Some providers have no list, and some have a key that only Codex can get.
         if error.status in (404, 405) or (error.status in (401, 403) and not request.headers):
-            _cache(project, name, {"reply": None})
+            caches.write(project, name, {"reply": None})
             return None
         raise fault(Rule.NO_CATALOG, cause, remedy, request.place()) from None
-    _cache(project, name, {"fetched_at": time.time(), "reply": reply})
+    caches.write(project, name, {"fetched_at": time.time(), "reply": reply})
     return reply
 
 
@@ -121,7 +106,7 @@ def _codex_prompt(project: Project, drafts: Sequence[Draft]) -> str | None:
     if not (asking := [draft for draft in drafts if draft.needs.codex_prompt]):
         return None
     name = "codex-prompt.json"
-    known = _cached(project, name)
+    known = caches.read(project, name)
     search_path = asking[0].variables.get("PATH") or project.environ.get("PATH", "")
     program = known.get("program")
     if not (program and os.path.exists(program)):
@@ -131,7 +116,7 @@ def _codex_prompt(project: Project, drafts: Sequence[Draft]) -> str | None:
 
         if prompt := bundled_prompt(program, search_path):
             known = {"program": os.path.abspath(program), "stamp": stamp, "prompt": prompt}
-            _cache(project, name, known)
+            caches.write(project, name, known)
     return known.get("prompt")
 
 

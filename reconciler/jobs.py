@@ -19,7 +19,7 @@ class JobMaker:
         self._moment = moment
         # The bytes or the source path behind each fingerprint that a job names.
         self.contents: dict[str, bytes | str] = {}
-        self._profiles: dict[str, _Files] = {}
+        self._profiles: dict[int, _Files] = {}
         self._dumped: dict[int, tuple[Change, str]] = {}
 
     def job(self, entry: SessionPlan) -> Job:
@@ -56,13 +56,13 @@ class JobMaker:
 
     def _plain_files(self, entry: SessionPlan) -> _Files:
         assert entry.compiled
-        if entry.profile not in self._profiles:
-            files = self._profiles[entry.profile] = {}
+        if (alike := id(entry.compiled)) not in self._profiles:
+            files = self._profiles[alike] = {}
             for path, fingerprint in entry.compiled.fingerprints.items():
                 file = entry.compiled.desired.files[path]
                 self.contents.setdefault(fingerprint, file.content)
                 files[path] = fingerprint, file.mode
-        return self._profiles[entry.profile]
+        return self._profiles[alike]
 
     def _dump(self, change: Change, syntax: documents.Syntax) -> str:
         # Sessions that are alike share their Change, and tomlkit is slow.

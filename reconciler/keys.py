@@ -140,6 +140,29 @@ def additions(document: Document, live: Table) -> Iterator[Key]:
     return visit((), document.value, live)
 
 
+def chosen(
+    document: Document, live: Table, applied: dict[str, str], secret: bytes
+) -> Iterator[tuple[Key, Any]]:
+    """The values that a person has added or changed in the session. For a set, the new elements."""
+    for key, value in _leaves(live, (), document):
+        wanted, name = lookup(document.value, *key, default=ABSENT), json.dumps(key)
+        if any(matches(key[:end], document.rules.bookkeeping) for end in range(len(key) + 1)):
+            continue
+        if isinstance(value, list) and matches(key, document.rules.sets):
+            known = wanted if isinstance(wanted, list) else []
+            new = [
+                i
+                for i in value
+                if i not in known and name + digest(secret, canonical(i)) not in applied
+            ]
+            yield from [(key, new)] if new else []
+        elif value not in ({}, wanted) and applied.get(name) not in (
+            "",
+            _digest(key, value, document, secret),
+        ):
+            yield key, value
+
+
 def _rule_policy(key: Key, rules: KeyRules) -> Policy:
     under = [pattern for pattern in rules.policies if matches(key[: len(pattern)], [pattern])]
     return rules.policies[max(under, key=len)] if under else Policy.ENFORCE
@@ -187,7 +210,9 @@ def _dropped_part(key: Key, document: Document) -> tuple[Key, bool]:
     """What goes when `key` is no longer wanted, and whether that is a whole server or provider."""
     for length in range(1, len(key) + 1):
         unit = key[:length]
-        if matches(unit, document.rules.units) and lookup(document.value, *unit) is None:
+        holds_units = any(pattern[:-1] == unit for pattern in document.rules.units)
+        is_unit = matches(unit, document.rules.units) and not holds_units
+        if is_unit and lookup(document.value, *unit) is None:
             return unit, True
     return key, False
 

@@ -13,6 +13,7 @@ from mj.reconciler.project import Project
 from mj.reconciler.state import HomeId
 from mj.renderers.harnesses import harness_for
 from mj.renderers.harnesses.base import Harness
+from mj.schema.bundles import reaches
 from mj.schema.diagnostics import Fault, Rule, fault, has_errors
 from mj.schema.locations import CONFIG_FILE
 from mj.schema.masking import Masker, is_credential_name
@@ -24,16 +25,21 @@ def environment(project: Project, home: HomeId, compiled: Compiled, cwd: Path) -
     launch = compiled.harness.launch(desired, Path(project.home(home)), cwd)
     if has_errors(launch.diagnostics):
         raise Fault(*launch.diagnostics)
-    exported = {
-        name: _exported_secrets(p, project.environ) for name, p in config.top.profiles.items()
-    }
-    own = exported[desired.profile]
-    others = project.outer_secrets.union(*exported.values()) - own
+    tables = [(name == desired.profile, table) for name, table in config.top.profiles.items()]
+    tables += [
+        (reaches(entry.table, desired.profile, desired.kind), entry.table)
+        for entry in config.bundle.entries
+    ]
+    exported = [(is_own, _exported_secrets(table, project.environ)) for is_own, table in tables]
+    own = {name for is_own, names in exported if is_own for name in names}
+    others = project.outer_secrets.union(*(names for _, names in exported)) - own
     dropped = others | desired.removed | {"MJ_CONFIG_FILE"}
     variables = {name: value for name, value in project.environ.items() if name not in dropped}
-    variables |= desired.variables | launch.variables
+    variables |= desired.launch_variables() | launch.variables
     variables |= own_variables(project, home)
-    return variables | nesting.record(project.environ, variables, own | desired.variables.keys())
+    return variables | nesting.record(
+        project.environ, variables, own | {*desired.variables, *desired.deferred}
+    )
 
 
 def own_variables(project: Project, home: HomeId) -> dict[str, str]:
@@ -47,16 +53,18 @@ def own_variables(project: Project, home: HomeId) -> dict[str, str]:
     }
 
 
-def _exported_secrets(profile: object, environ: Mapping[str, str]) -> set[str]:
+def _exported_secrets(table: object, environ: Mapping[str, str]) -> set[str]:
     """From the table as written, so that a typo in it does not hand its secrets to the others.
 
     Not every `from_env` is a secret: other sessions need their PATH and AWS_REGION too.
     """
     return {
         source
-        for key, source in strings_in(profile)
+        for key, source in strings_in(table)
         if key[1:] and key[-1] == "from_env" and (text := environ.get(source))
-        if any(map(is_credential_name, (str(key[-2]), source))) or Masker().text(text) != text
+        if key[0] in ("secrets", "headers")
+        or any(map(is_credential_name, (str(key[-2]), source)))
+        or Masker().text(text) != text
     }
 
 

@@ -21,7 +21,7 @@ from mj.reconciler.watcher import Watcher
 from mj.schema.config import Session
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, has_errors
 from mj.schema.facts import Network
-from mj.schema.locations import LOCAL_FILE, SECRETS_FILE
+from mj.schema.locations import LOCAL_FILE, LOCK_FILE, SECRETS_FILE
 
 FULL_PASS_SECONDS = 60
 # A file that is being saved gets this long between two writes.
@@ -62,6 +62,14 @@ class Loop:
         if plan:
             self._learn(plan)
             self._teller.already_told(plan.diagnostics)
+        else:
+            # The first pass may be refused, and logins must stay in step even so.
+            project = self._survey.project
+            rows = project.state.sessions().items()
+            named = [
+                home for home, row in rows if row.status != "retired" and not self._survey.names
+            ]
+            self._claims = dict.fromkeys(map(project.home, named), Claim(None))
         self._files.schedule(_EVERYTHING)
         for lane in self._lanes:
             lane.thread.start()
@@ -83,6 +91,9 @@ class Loop:
                 lane.thread.join()
         self._watcher.close()
         self._attempt(self._sync_logins, {_EVERYTHING})
+
+    def wake(self) -> None:
+        self._files.schedule(_EVERYTHING)
 
     def last_pass(self) -> None:
         self._attempt(self._apply, {_EVERYTHING})
@@ -174,7 +185,10 @@ class Loop:
         synced = logins.files(self._holdings())
         wanted = [(self._logins, path, path) for path in synced]
         if self._terms:
-            beside = config.path, config.folder / LOCAL_FILE, config.folder / SECRETS_FILE
+            beside = (
+                config.path,
+                *(config.folder / name for name in (LOCAL_FILE, SECRETS_FILE, LOCK_FILE)),
+            )
             # A first sign-in is not in any ledger yet, so it takes an apply.
             first = logins.files(self._claims) - synced
             paths = {

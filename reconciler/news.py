@@ -18,6 +18,8 @@ class News:
     # (session, what happened to its login)
     logins: list[tuple[str, str]] = field(default_factory=list)
     renewed: list[str] = field(default_factory=list)
+    # The commit that the config's checkout has moved on to.
+    commit: str | None = None
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
 

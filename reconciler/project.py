@@ -3,11 +3,13 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from mj.providers.password_managers import CommandRunner
 from mj.reconciler import nesting
+from mj.reconciler.checkouts import Checkouts
 from mj.reconciler.host import locks, safe
 from mj.reconciler.state import HomeId, State
 from mj.renderers.draft import Surroundings
@@ -32,12 +34,20 @@ class Project:
     data: Path
     # Secrets that the user exported for the session in which this mj runs.
     outer_secrets: frozenset[str] = frozenset()
+    # Under `mj watch --git`, an edit counts only once it is committed.
+    committed_only: bool = False
 
     @classmethod
-    def open(cls, config: Path | None, environ: Mapping[str, str]) -> "Project":
+    def open(
+        cls, config: Path | None, environ: Mapping[str, str], *, editing: bool = False
+    ) -> "Project":
+        """With `editing`, the config need not be a signed commit, as long as nothing compiles."""
         outside, _ = nesting.outside(environ)
         path = locations.find_config(config, outside)
-        return cls.of(loader.load(path, locations.user_home(outside)), environ)
+        project = cls.of(loader.load(path, locations.user_home(outside), shared=editing), environ)
+        if not editing:
+            project.check_commit()
+        return project
 
     @classmethod
     def of(cls, config: Config, environ: Mapping[str, str]) -> "Project":
@@ -50,11 +60,19 @@ class Project:
 
     def reopen(self) -> "Project":
         config = loader.load(self.config.path, self.config.user_home)
-        return Project(config, self.environ, self.data, self.outer_secrets)
+        project = replace(self, config=config)
+        project.check_commit()
+        return project
+
+    def check_commit(self) -> None:
+        if self.config.top.git or self.committed_only:
+            from mj.reconciler import provenance
+
+            provenance.check(self.config, self.environ)
 
     def config_changed(self) -> bool:
         loaded = {source.path: source.text for source in self.config.layers}
-        return any(
+        return self.config.bundle.lock_changed() or any(
             loaded.get(path) != (None if raw is None else documents.decode(raw, path))
             for path in locations.layers(self.config.path)
             for raw in [documents.read_bytes(path)]
@@ -84,9 +102,13 @@ class Project:
     def state(self) -> State:
         return State(self.folder / STATE_FILE)
 
-    def surroundings(self) -> Surroundings:
-        secrets = Secrets(self.config.folder / locations.SECRETS_FILE, self.environ)
-        return Surroundings(self.config, secrets, self.folder)
+    def surroundings(self, *, online: bool = False) -> Surroundings:
+        path = self.config.folder / locations.SECRETS_FILE
+        secrets = Secrets(path, self.environ, CommandRunner(self.environ))
+        return Surroundings(self.config, secrets, self.folder, fetch=self.checkouts(online).open)
+
+    def checkouts(self, online: bool) -> Checkouts:
+        return Checkouts(self.user_folder / "checkouts", self.environ, online=online)
 
     @cached_property
     def key(self) -> bytes:

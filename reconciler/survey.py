@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from mj.reconciler import guard
 from mj.reconciler.compiled import Compiled, Outcome, compile_profiles
 from mj.reconciler.host import locks, scan
 from mj.reconciler.host.fingerprints import digest
@@ -16,7 +17,7 @@ from mj.reconciler.project import Project
 from mj.reconciler.selection import Selection
 from mj.reconciler.state import Applied, Recorded
 from mj.schema.config import Config, Session
-from mj.schema.diagnostics import Diagnostic, Place, Rule, has_errors
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, has_errors
 from mj.schema.facts import Network
 
 
@@ -51,11 +52,6 @@ class Survey:
         """The files' part of the plan. `with_logins` adds the rest."""
         selection = self.selection()
         plan = Plan([], list(selection.diagnostics()))
-        planners = {
-            name: Planner(outcome.compiled, self.project.key)
-            for name, outcome in self.outcomes.items()
-            if outcome.compiled
-        }
         homes: dict[str, list[Recorded]] = {}
         for row in selection.recorded.values():
             if row.status != "retired":
@@ -64,14 +60,14 @@ class Survey:
         # A session that `mj new` has made since this survey was compiled has no outcome.
         wanted = [session for session in selection.wanted() if session.profile in self.outcomes]
         entries = [self._entry(s, homes.get(s.id, []), selection) for s in wanted]
-        scanned = self._scan([entry for entry in entries if entry.profile in planners])
+        planners, faults = self._planners(wanted)
+        scanned = self._scan([entry for entry in entries if entry.id in planners], planners)
         for session, entry in zip(wanted, entries, strict=True):
             outcome, rows = self.outcomes[session.profile], homes.get(session.id, [])
-            problems = list(outcome.diagnostics)
-            problems += [] if outcome.skipped_because else self._config.target_faults(session)
-            if outcome.compiled and not has_errors(problems):
+            problems = outcome.diagnostics + faults[session.id]
+            if session.id in planners and not has_errors(problems):
                 problems += self._plan_home(
-                    entry, scanned[entry.id], planners[session.profile], unattended, additions
+                    entry, scanned[entry.id], planners[session.id], unattended, additions
                 )
             if entry.compiled:
                 former = [row for row in rows if row.id != entry.home]
@@ -91,6 +87,26 @@ class Survey:
         plan.diagnostics = self._heard(plan.diagnostics)
         return plan
 
+    def _planners(
+        self, sessions: list[Session]
+    ) -> tuple[dict[str, Planner], dict[str, list[Diagnostic]]]:
+        """By session, with what its target has wrong. Sessions that are alike share a planner."""
+        shared: dict[int, Planner] = {}
+        planners, faults = {}, {}
+        for session in sessions:
+            outcome = self.outcomes[session.profile]
+            found = [] if outcome.skipped_because else self._config.target_faults(session)
+            try:
+                if outcome.compiled and not found:
+                    compiled = outcome.on(session.target, self.project.key)
+                    if id(compiled) not in shared:
+                        shared[id(compiled)] = Planner(compiled, self.project.key)
+                    planners[session.id] = shared[id(compiled)]
+            except Fault as failure:
+                found = [replace(one, profile=session.profile) for one in failure.diagnostics]
+            faults[session.id] = found
+        return planners, faults
+
     def _heard(self, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
         """Each once. An error blocks its profile, so only doctor can silence one."""
         ignored = {Rule.NOT_CHECKED.code, *self._config.top.doctor.ignore}
@@ -106,15 +122,16 @@ class Survey:
         entry.recorded = selection.recorded.get(entry.home) if kind else None
         return entry
 
-    def _scan(self, entries: list[SessionPlan]) -> dict[str, scan.Found | str]:
+    def _scan(
+        self, entries: list[SessionPlan], planners: dict[str, Planner]
+    ) -> dict[str, scan.Found | str]:
         project, homes = self.project, []
         layouts: dict[tuple[object, ...], scan.Layout] = {}
         for entry in entries:
-            compiled = self.outcomes[entry.profile].compiled
+            compiled = planners[entry.id].compiled
             applied = entry.recorded.applied if entry.recorded else ()
             # Sessions that were applied alike share their lists of files.
-            if (alike := (entry.profile, *(id(record.files) for record in applied))) not in layouts:
-                assert compiled
+            if (alike := (id(compiled), *(id(record.files) for record in applied))) not in layouts:
                 layouts[alike] = _layout(compiled, applied)
             homes.append((project.home(entry.home), project.work(entry.home), layouts[alike]))
         found = scan.scan_all(homes, project.key)
@@ -151,6 +168,9 @@ class Survey:
 
         # An agent that is writing a skill should not have it pulled away under its hands.
         found = planner.plan(home, live, applied, spare=unattended and live["running"])
+        changed = {c.path: c.value for c in found.changes if c.path in compiled.desired.documents}
+        if breaches := guard.in_home(compiled.desired, home, live["documents"], changed):
+            return breaches
         entry.compiled, entry.applied = compiled, found.applied
         entry.exists, entry.running = live["exists"], live["running"]
         entry.changes, entry.environment, entry.risks = (

@@ -1,8 +1,10 @@
 """Compiles a profile: `resolve` says what is needed, `render` makes the desired state."""
 
 import os
+from dataclasses import replace
 from functools import partial
 
+from mj.renderers import declared, policy
 from mj.renderers.draft import Draft, Surroundings
 from mj.renderers.harnesses import harness_for
 from mj.renderers.harnesses.base import Harness
@@ -13,7 +15,7 @@ from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, not_che
 from mj.schema.documents import unreadable
 from mj.schema.facts import Facts
 from mj.schema.masking import is_credential_name
-from mj.schema.secrets import FromEnv, FromSecret
+from mj.schema.secrets import FromEnv, FromSecret, Value
 from mj.schema.values import strings_in
 
 # Keys of a profile that only some harnesses take.
@@ -62,14 +64,17 @@ def resolve(name: str, around: Surroundings) -> Draft:
     draft = Draft(name, around, (*harness.own_folders, *harness.never_staged, *harness.login_files))
     try:
         _check_roots(draft, harness)
+        declared.collect(draft)
         harness.resolve(draft)
         _stage_entries(draft, harness)
         harness.link(draft)
+        declared.add(draft, harness)
         _resolve_environment(draft)
     except Fault as failure:
         draft.diagnostics += failure.diagnostics
         draft.partial = True
-    draft.diagnostics = list(dict.fromkeys(draft.diagnostics + draft.walker.warnings))
+    found = dict.fromkeys(draft.diagnostics + draft.walker.warnings)
+    draft.diagnostics = list(map(around.library.anchored, found))
     return draft
 
 
@@ -77,7 +82,8 @@ def render(draft: Draft, facts: Facts) -> Desired:
     harness = harness_for(draft.profile.kind)
     draft.partial |= facts.unfamiliar_provider
     harness.render(draft, facts)
-    launched = draft.around.environ.keys() - draft.removed | draft.variables.keys()
+    policy.enforce(draft, harness)
+    launched = draft.around.environ.keys() - draft.removed | {*draft.variables, *draft.deferred}
     return Desired(
         profile=draft.name,
         kind=draft.profile.kind,
@@ -89,17 +95,31 @@ def render(draft: Draft, facts: Facts) -> Desired:
         logins=None if draft.logins is None else tuple(draft.logins),
         auth=draft.auth,
         variables=draft.variables,
+        deferred=draft.deferred,
         removed=frozenset(draft.removed),
         key_variables=frozenset(harness.keys_among(draft, launched)),
-        declared={
-            name: f"from_env {value.name}"
-            if isinstance(value, FromEnv)
-            else draft.declared(name) or ""
-            for name, value in draft.profile.environment.items()
-        },
+        declared={name: _steady_value(draft, value) for name, value in draft.environment.items()},
         secrets=frozenset(draft.known_secrets()),
+        policies=policy.bind(draft),
         sources=frozenset(draft.consulted | draft.walker.visited),
     )
+
+
+def retarget(draft: Draft, desired: Desired, target: str) -> Desired:
+    """`desired` is rendered for localhost. Raises Fault if a template fails for this target."""
+    files = {path: file for path, file in desired.files.items() if path not in draft.by_target}
+    harness = harness_for(desired.kind)
+    if draft.own_instructions and (name := harness.instruction_file(draft)) not in files:
+        files[name] = File(draft.own_instructions.encode(errors="surrogateescape"))
+    return replace(desired, files=files | declared.for_target(draft, harness, target))
+
+
+def _steady_value(draft: Draft, value: Value) -> str:
+    """What is the same for every caller."""
+    if isinstance(value, FromEnv):
+        return f"from_env {value.name}"
+    command = draft.around.secrets.command(value)
+    return f"command {command.argv}" if command else draft.around.secrets.resolve(value) or ""
 
 
 def _check_roots(draft: Draft, harness: Harness) -> None:
@@ -164,8 +184,8 @@ def _stage_entries(draft: Draft, harness: Harness) -> None:
             if draft.exists(path := draft.overlay / name):
                 cause = f"{name} in `files` is not staged: logins and state belong in the home"
                 draft.report(Rule.ENTRY_SKIPPED, cause, "Move it out of git.", Place(path))
-    for entry, policy in harness.entries.items():
-        draft.stage(entry, policy)
+    for entry, ownership in harness.entries.items():
+        draft.stage(entry, ownership)
     if draft.overlay:
         _drop_shadowed(draft)
     stage_mentions(draft, harness.instruction_files(draft))
@@ -185,11 +205,13 @@ def _drop_shadowed(draft: Draft) -> None:
 
 def _resolve_environment(draft: Draft) -> None:
     secrets = draft.around.secrets
-    for name, written in draft.profile.environment.items():
+    for name, written in draft.environment.items():
         if name in draft.variables or name in draft.removed:
             continue
-        if not isinstance(written, str):
+        if not isinstance(written, str) and name in draft.profile.environment:
             draft.key_sources[name] = draft.source_of(name)
+        if draft.defer(name):
+            continue
         if (value := secrets.resolve(written)) is not None:
             draft.variables[name] = value
             if isinstance(written, FromSecret) or is_credential_name(name):
@@ -199,5 +221,6 @@ def _resolve_environment(draft: Draft) -> None:
                 where, remedy = "the environment", f"Export {written.name} before running mj."
             else:
                 where, remedy = secrets.path.name, f'Add {written.name} = "..." to {secrets.path}.'
-            cause = f"{name} comes from {written.name} in {where}, where it is unset or blank"
-            draft.report_unset(written.name, cause, remedy, draft.place("environment", name))
+            what = name if name in draft.profile.environment else "an MCP server's secret"
+            cause = f"{what} comes from {written.name} in {where}, where it is unset or blank"
+            draft.report_unset(written.name, cause, remedy, draft.place_of(name))

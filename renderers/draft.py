@@ -1,14 +1,17 @@
 """One profile while it is being compiled: what a harness module reads from and adds to."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from pathlib import Path, PurePosixPath
 
+from mj.renderers.library import Book, Fetch, Library
 from mj.renderers.repository import Repository
 from mj.renderers.sources import Walker
 from mj.schema import documents
+from mj.schema.bundles import Entry, S
 from mj.schema.config import Config
 from mj.schema.desired import STAGED_HOME, Document, File, KeyRules, Policy
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, not_checked
@@ -30,6 +33,12 @@ class Surroundings:
     state: Path
     # For a hermetic compile: all that may be read. There are then no secrets and no facts.
     repository: Repository | None = None
+    # With none, what is pinned in git is not checked.
+    fetch: Fetch | None = None
+
+    @cached_property
+    def library(self) -> Library:
+        return Library(self.config, self.repository, self.fetch)
 
     @property
     def environ(self) -> Mapping[str, str]:
@@ -58,16 +67,29 @@ class Draft:
 
         self.files: dict[str, File] = {}
         self.documents: dict[str, Document] = {}
+        self.main_document = ""
         # The layers of each document, lowest first.
         self.origins: dict[str, list[Source]] = {}
         self.logins: list[Slot] | None = None
         self.auth: str | None = self.profile.auth
+        # The profile's own, and the secrets of its MCP servers.
+        self.environment = dict(self.profile.environment)
+        self.declared_at: dict[str, Callable[[], Place | None]] = {}
         self.variables: dict[str, str] = {}
+        # Variables whose values come from a command, which runs only at a launch.
+        self.deferred: dict[str, Callable[[], str | None]] = {}
         # Where each key that the harness needs comes from.
         self.key_sources: dict[str, str] = {}
         self.removed: set[str] = set()
         self.secrets: set[str] = set()
         self.needs = Needs()
+        # The declarations that reach this profile, those of its includes first.
+        self.declarations: list[tuple[Book, Entry]] = []
+        # By rule of the policy, the settings with which the harness keeps to it.
+        self.enforced: dict[str, Table] = {}
+        # The instruction file before any is appended, and the files that depend on the target.
+        self.own_instructions = ""
+        self.by_target: dict[str, File] = {}
         # The slugs of the staged catalog, once it is rendered.
         self.models: list[str] | None = None
         self.diagnostics: list[Diagnostic] = []
@@ -82,8 +104,23 @@ class Draft:
         """Where a key of this profile's table is written."""
         return self.around.config.place("profiles", self.name, *key)
 
+    def place_of(self, variable: str) -> Place | None:
+        find = self.declared_at.get(variable)
+        return find() if find else self.place("environment", variable)
+
     def report(self, rule: Rule, cause: str, remedy: str, place: Place | None) -> None:
         self.diagnostics.append(Diagnostic(rule, cause, remedy, place))
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """A fault in one declaration does not hide those of the next."""
+        try:
+            yield
+        except Fault as failure:
+            self.diagnostics += failure.diagnostics
+
+    def declared_as(self, model: type[S]) -> list[tuple[Book, Entry, S]]:
+        return [(b, e, e.model) for b, e in self.declarations if isinstance(e.model, model)]
 
     def report_missing(
         self, rule: Rule, cause: str, remedy: str, place: Place | None, what: str
@@ -107,7 +144,7 @@ class Draft:
 
     def source_of(self, variable: str) -> str:
         """Where a variable of the session comes from, if the harness has no file for it."""
-        match self.profile.environment.get(variable, FromEnv(variable)):
+        match self.environment.get(variable, FromEnv(variable)):
             case FromEnv(name):
                 return f"${name} in the environment"
             case FromSecret(name):
@@ -121,6 +158,13 @@ class Draft:
         """The value that the profile's `environment` gives a variable."""
         value = self.profile.environment.get(variable)
         return None if value is None else self.around.secrets.resolve(value)
+
+    def defer(self, variable: str) -> bool:
+        """If a command gives the variable its value, leave running it to the launch."""
+        value, secrets = self.environment.get(variable, ""), self.around.secrets
+        if secrets.command(value):
+            self.deferred[variable] = lambda: secrets.resolve(value)
+        return variable in self.deferred
 
     def read(self, path: Path) -> bytes | None:
         self.consulted |= {str(path), os.path.realpath(path)}
@@ -222,6 +266,7 @@ class Draft:
         empty: Table = {}
         value = reduce(lambda low, high: layer(low, high.value, sets=rules.sets), every, empty)
         pinned = self.profile.settings if main else {}
+        self.main_document = name if main else self.main_document
         like = files[0] if files else None
         self.documents[name] = Document(syntax, value, rules, like, pinned, lock=lock)
         self.origins[name] = every

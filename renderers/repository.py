@@ -1,6 +1,7 @@
 """The part of the file system that a hermetic compile may read."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +20,8 @@ class Repository:
     submodules: bool = True
     # The work tree, if `root` is a copy of one of its commits.
     original: Path | None = None
+    # Writes a path of that commit into the copy.
+    extract: Callable[[Path], object] | None = None
     _resolved: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     def locate(self, path: Path) -> Path:
@@ -29,6 +32,8 @@ class Repository:
             and path.is_relative_to(self.original)
         ):
             path = self.root / path.relative_to(self.original)
+        if self.extract:
+            self.extract(path)
         return path if self.holds(path) else NOWHERE / path.name
 
     def contains(self, path: Path | str) -> bool:

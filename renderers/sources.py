@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from mj.renderers.repository import NOWHERE, Repository
@@ -15,7 +16,7 @@ MAX_BYTES = 2 << 30
 MAX_DEPTH = 100
 STATE_FILE = "mj.sqlite3"
 
-_NEVER_STAGED = frozenset({".git", "__pycache__", ".DS_Store", ".in_use"})
+NEVER_STAGED = frozenset({".git", "__pycache__", ".DS_Store", ".in_use"})
 
 
 def staged_home_around(path: Path) -> Path | None:
@@ -38,6 +39,7 @@ class Walker:
         self._staged_homes = staged_homes
         self._withheld = withheld
         self._repository = repository
+        self._fence: Repository | None = None
         self._files = self._folders = self._bytes = 0
 
     def check_overlap(self, path: Path, place: Callable[[], Place | None]) -> None:
@@ -50,6 +52,9 @@ class Walker:
             raise fault(Rule.OVERLAP, cause, remedy, place())
 
     def may_read(self, path: Path | str) -> bool:
+        if self._fence and not self._fence.holds(path):
+            self._skip(str(path), "is a link out of its repository", "Replace it with the file.")
+            return False
         if not self._repository or self._repository.holds(path):
             return True
         if not str(path).startswith(f"{NOWHERE}/") and not self._repository.contains(path):
@@ -57,14 +62,24 @@ class Walker:
             self.warnings.append(not_checked(cause, Place(Path(path))))
         return False
 
-    def walk(self, root: Path, entry: str) -> Iterator[tuple[str, str, int]]:
-        """Each file at or below `root/entry`, as (relative path, source path, mode)."""
+    @contextmanager
+    def fenced(self, fence: Repository | None, *, is_fetched: bool) -> Iterator[None]:
+        """Inside, no link is followed out of someone else's folder."""
+        before = self._fence, self._repository
+        self._fence, self._repository = fence, None if is_fetched else self._repository
+        try:
+            yield
+        finally:
+            self._fence, self._repository = before
+
+    def walk(self, root: Path, entry: str, staged: str = "") -> Iterator[tuple[str, str, int]]:
+        """Each file at or below `root/entry`, as (staged path, source path, mode)."""
         path = os.path.join(root, entry)
         try:
             os.lstat(path)
             around = Path(os.path.realpath(root))
             copying = {_identity(os.stat(folder)) for folder in (around, *around.parents)}
-            yield from self._visit(path, entry, os.path.islink(path), copying)
+            yield from self._visit(path, staged or entry, os.path.islink(path), copying)
         except OSError as error:
             absent = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
             if not (absent and error.filename == path):
@@ -101,7 +116,7 @@ class Walker:
                 children = sorted((child.name, child.is_symlink()) for child in listing)
             inner = copying | {_identity(info)}
             for name, linked in children:
-                if name not in _NEVER_STAGED:
+                if name not in NEVER_STAGED:
                     yield from self._visit(f"{path}/{name}", f"{relative}/{name}", linked, inner)
         else:
             self._skip(path, "is a pipe, socket or device", "Move it out of the staged folders.")

@@ -2,13 +2,13 @@
 
 import os
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from mj.schema import lockfile
+from mj.schema.bundles import Bundle
+from mj.schema.declarations import Fetched, Git, Instruction
 from mj.schema.diagnostics import Diagnostic, Place, Rule, suggest
 from mj.schema.documents import Source, place_in
 from mj.schema.profiles import Profile
@@ -54,6 +54,13 @@ class TopLevel(Model):
     sessions: Table = Field(default_factory=dict)
     machines: Table = Field(default_factory=dict)
     targets: Table = Field(default_factory=dict)
+    vars: Table = Field(default_factory=dict)
+    instructions: Table = Field(default_factory=dict)
+    skills: Table = Field(default_factory=dict)
+    mcp_servers: Table = Field(default_factory=dict)
+    include: Table = Field(default_factory=dict)
+    policy: Table = Field(default_factory=dict)
+    git: Git | None = None
     subagents: Subagents | None = None
     review: Review | None = None
     doctor: Doctor = Field(default_factory=Doctor.model_construct)
@@ -76,6 +83,7 @@ class Config:
     layers: list[Source]
     top: TopLevel
     user_home: Path
+    bundle: Bundle
     profiles: dict[str, Profile] = field(default_factory=dict)
     machines: dict[str, Machine] = field(default_factory=dict)
     targets: dict[str, Target] = field(default_factory=dict)
@@ -93,9 +101,14 @@ class Config:
     def folder(self) -> Path:
         return self.path.parent
 
-    @cached_property
+    @property
     def lock(self) -> Source:
-        return lockfile.read(self.folder)
+        return self.bundle.lock
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it only declares things for other configs to include."""
+        return not self.top.profiles and bool(self.bundle.entries)
 
     def session_named(self, session_id: str) -> Session | None:
         return self.sessions.get(session_id.lower())
@@ -118,6 +131,14 @@ class Config:
             ("sessions", session.group, "target") if session.group else ("targets", session.target)
         )
         return [Diagnostic(Rule.UNSUPPORTED_TARGET, cause, remedy, self.place(*key))]
+
+    def named_paths(self, *, homes: bool) -> list[Path]:
+        """The files and folders of this machine that profiles are made from."""
+        profiles = self.profiles.values()
+        written = [path for p in profiles for path in (p.home if homes else None, p.files)]
+        written += [entry.path for _, entry in self.bundle.of_type(Instruction)]
+        written += [entry.path for _, entry in self.bundle.of_type(Fetched) if not entry.git]
+        return [self.expand(path) for path in written if path]
 
     def expand(self, written: str) -> Path:
         if written == "~" or written.startswith("~/"):

@@ -1,11 +1,13 @@
 """The desired state of a staged home: what the compiler produces."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from mj.schema import declarations
+from mj.schema.diagnostics import Place
 from mj.schema.documents import Source, Syntax, read_bytes
 from mj.schema.logins import Lock, Slot
 from mj.schema.values import Key, Table
@@ -63,6 +65,14 @@ class Document:
     lock: Lock | None = None
 
 
+class Bound(NamedTuple):
+    """A `[policy]` table that reaches a profile."""
+
+    policy: declarations.Policy
+    label: str
+    place: Callable[[], Place | None]
+
+
 @dataclass(frozen=True)
 class Desired:
     profile: str
@@ -79,11 +89,17 @@ class Desired:
     auth: str | None
     # For the launch only: values to set, and names to take out of the caller's environment.
     variables: dict[str, str] = field(repr=False)
+    deferred: dict[str, Callable[[], str | None]]
     removed: frozenset[str]
     # The variables of a launch with which the harness can run without a login.
     key_variables: frozenset[str]
     # The profile's `environment`, as far as it is the same for every caller.
     declared: dict[str, str] = field(repr=False)
     secrets: frozenset[str] = field(repr=False)
+    policies: tuple[Bound, ...]
     # Every source path that was consulted, for the loop to watch. A listed folder ends in `/`.
     sources: frozenset[str]
+
+    def launch_variables(self) -> dict[str, str]:
+        """Runs the commands that the secrets come from."""
+        return self.variables | {name: find() or "" for name, find in self.deferred.items()}

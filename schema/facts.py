@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from pathlib import Path
 
 from mj.schema.diagnostics import Place
@@ -20,9 +21,14 @@ class Network(Enum):
 @dataclass(frozen=True)
 class CatalogRequest:
     url: str = field(repr=False)
-    headers: tuple[tuple[str, str], ...] = field(repr=False)
+    # Called only for a fetch, since a key may have to come from a password manager.
+    find_headers: Callable[[], dict[str, str]] = field(compare=False)
     # Where the provider's URL is written.
     place: Callable[[], Place | None] = field(compare=False)
+
+    @cached_property
+    def headers(self) -> dict[str, str]:
+        return self.find_headers()
 
 
 @dataclass

@@ -4,10 +4,13 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
+from mj.schema.bundles import SECTIONS
 from mj.schema.config import PASSED_OVER, TopLevel
+from mj.schema.declarations import Policy
 from mj.schema.profiles import FOREIGN_KINDS, Profile, SessionGroup
 from mj.schema.rules import Rule
 from mj.schema.targets import FUSED_KINDS, Ec2Machine, Machine, SshMachine, Target
+from mj.schema.validation import Model
 from mj.schema.values import Table
 
 _ID = {"pattern": "^[A-Za-z0-9._-]{1,64}$"}
@@ -18,6 +21,13 @@ _HELP = {
         "default_profile": "What `mj run` starts when no session is named.",
         "profiles": "One harness on one account each.",
         "sessions": "Staged homes beyond the one that each profile has.",
+        "vars": "Values for instruction templates.",
+        "instructions": "Markdown or templates, appended to each harness's instruction file.",
+        "skills": "Folders of skills, here or pinned in git.",
+        "mcp_servers": "Rendered in each harness's own form.",
+        "include": "A team's instructions, skills, servers and policy, for the profiles named.",
+        "policy": "What profiles may use. A breach blocks the profile.",
+        "git": "In config.local.toml: who may sign the config's commits.",
         "doctor": "Settings of `mj doctor`.",
     },
     "Profile": {
@@ -44,7 +54,16 @@ _HELP = {
 
 
 def config_schema() -> Table:
-    models = (TopLevel, Profile, SessionGroup, Machine, SshMachine, Ec2Machine, Target)
+    models: tuple[type[Model], ...] = (
+        TopLevel,
+        Profile,
+        SessionGroup,
+        Machine,
+        SshMachine,
+        Ec2Machine,
+        Target,
+    )
+    models += (*SECTIONS.values(), Policy)
     shapes = _as_toml(models_json_schema([(model, "validation") for model in models])[1]["$defs"])
     for name, keys in _HELP.items():
         for key, description in keys.items():
@@ -54,6 +73,10 @@ def config_schema() -> Table:
     shapes["Profile"]["properties"]["kind"]["enum"].append("open-code")
     shapes["Target"]["properties"]["kind"]["enum"] += [*FUSED_KINDS, "nitro"]
     shapes["Doctor"]["properties"]["ignore"]["items"] = {"enum": [rule.code for rule in Rule]}
+    passed = shapes["Include"]["properties"]
+    passed["secrets"] = {
+        "anyOf": [passed["secrets"], {"type": "array", "items": {"type": "string"}}]
+    }
     for seat in shapes["Subagents"]["properties"].values():
         if seat.get("type") == "array":
             seat["anyOf"] = [{"type": seat.pop("type"), "items": seat["items"]}, seat.pop("items")]
@@ -63,11 +86,13 @@ def config_schema() -> Table:
         "profiles": _by_kind({kind: {} for kind in FOREIGN_KINDS}, _named("Profile")),
         "sessions": _named("SessionGroup"),
         "targets": _named("Target"),
+        **{section: _named(model.__name__) for section, model in SECTIONS.items()},
         "machines": _by_kind(
             {"ssh": _named("SshMachine"), "aws-ec2": _named("Ec2Machine")}, _named("Machine")
         ),
     }.items():
         top["properties"][section] |= {"propertyNames": _ID, "additionalProperties": table}
+    top["properties"]["policy"] |= _named("Policy")
     top["properties"] |= {
         key: {"description": "Mjolnir's; passed over."} for key in sorted(PASSED_OVER)
     }

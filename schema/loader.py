@@ -1,12 +1,13 @@
 """Loads config.toml and config.local.toml into a Config."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from mj.schema import documents, locations
+from mj.schema.bundles import Bundle, reaches
 from mj.schema.config import MAX_SESSIONS, PASSED_OVER, TOP_LEVEL, Config, Session, TopLevel
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, suggest
 from mj.schema.documents import Source, place_in
@@ -21,31 +22,39 @@ from mj.schema.targets import (
     machine_model,
 )
 from mj.schema.validation import ID_REMEDY, Model, is_id, salvage, validate
-from mj.schema.values import Key, Table, dotted, layer, lookup
-from mj.schema.version import VERSION
+from mj.schema.values import Key, Table, dotted, layer, lookup, table_at
+from mj.schema.version import check_required
 
 # A reference in config.local.toml replaces the shared one instead of merging with it.
-_REFERENCES = [("*", "*", "environment", "*")]
+_REFERENCES = [
+    *(("*", "*", table, "*") for table in ("environment", "headers", "secrets")),
+    ("mcp_servers", "*", "bearer_token"),
+]
 
 
-def load(path: Path, user_home: Path) -> Config:
-    """Raises Fault for a fault at the top level. Any other marks its own table as broken."""
-    config = load_despite_faults(locations.layers(path), user_home)
+def load(path: Path, user_home: Path, *, shared: bool = False) -> Config:
+    """Raises Fault for a fault at the top level. Any other marks its own table as broken.
+
+    With `shared`, it may be a config that has only declarations.
+    """
+    config = load_despite_faults(locations.layers(path), user_home, shared=shared)
     if found := config.diagnostics.get(TOP_LEVEL):
         raise Fault(*found)
     return config
 
 
-def load_despite_faults(paths: list[Path], user_home: Path) -> Config:
+def load_despite_faults(paths: list[Path], user_home: Path, *, shared: bool = False) -> Config:
     """For a linter. Faults at the top level are listed under TOP_LEVEL, if the files parse."""
     layers = [source for path in paths if (source := documents.read(path, "toml"))]
     merged: Table = reduce(lambda low, high: layer(low, high.value, whole=_REFERENCES), layers, {})
-    _check_required_version(merged.get("requires_mj"), layers)
+    check_required(merged.get("requires_mj"), lambda: place_in(layers, ("requires_mj",)))
     ours = {key: value for key, value in merged.items() if key not in PASSED_OVER}
     top, found = salvage(TopLevel, ours, (), layers)
     assert top, "no key of the top level is required"
-    config = Config(paths[0], layers, top, user_home, diagnostics={TOP_LEVEL: found})
-    if not top.profiles and not found:
+    bundle = Bundle.of(layers, merged, top.profiles)
+    config = Config(paths[0], layers, top, user_home, bundle, diagnostics={TOP_LEVEL: found})
+    found += _misplaced(config)
+    if not top.profiles and not found and not (shared and config.is_shared):
         remedy = 'Run `mj setup`, or add a table such as [profiles.codex] with kind = "codex".'
         cause = f"{config.path.name} has no profiles"
         found.append(Diagnostic(Rule.NO_PROFILES, cause, remedy, Place(config.path, 1, 1)))
@@ -60,25 +69,31 @@ def load_despite_faults(paths: list[Path], user_home: Path) -> Config:
     _load_section(config, "targets", _add_target)
     _load_section(config, "profiles", _add_profile)
     _load_section(config, "sessions", _add_sessions)
+    enabled = [(name, profile.kind) for name, profile in config.profiles.items() if profile.enabled]
+    for entry in bundle.entries:
+        # Otherwise the profiles that it blocks report it.
+        if entry.faults and not any(reaches(entry.table, *profile) for profile in enabled):
+            _note(config, (entry.key[0], entry.key[-1]), entry.faults)
     if len(config.sessions) > MAX_SESSIONS:
         found += _too_many_sessions(config, ("sessions",)).diagnostics
     return config
 
 
-def _check_required_version(required: Any, layers: list[Source]) -> None:
-    if not isinstance(required, str):
-        return
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
-    try:
-        if VERSION in SpecifierSet(required):
-            return
-        rule, remedy = Rule.MJ_TOO_OLD, "Install a version of mj that it allows."
-        cause = f"this config needs mj {required}, and this is mj {VERSION}"
-    except InvalidSpecifier:
-        rule, remedy = Rule.INVALID_VALUE, 'Write it like requires_mj = ">=0.1".'
-        cause = "`requires_mj` is not a version range"
-    raise fault(rule, cause, remedy, place_in(layers, ("requires_mj",)))
+def _misplaced(config: Config) -> Iterator[Diagnostic]:
+    """What would let one file undo a guard that the other sets."""
+    shared, *local = config.layers or [Source(config.path, "toml", "", {})]
+    if "git" in shared.value:
+        cause = f"`git` in {config.path.name} would let a commit choose who may sign it"
+        remedy = f"Move the table to {locations.LOCAL_FILE}."
+        yield Diagnostic(Rule.INVALID_VALUE, cause, remedy, shared.place("git"))
+    for source in local:
+        for name in table_at(shared.value, "include"):
+            for key in table_at(source.value, "include", name).keys() - {"secrets"}:
+                cause = f"`{dotted(('include', name, key))}` could drop the include's policy"
+                remedy = f"Change it in {config.path.name}. Only `secrets` may differ by machine."
+                yield Diagnostic(
+                    Rule.INVALID_VALUE, cause, remedy, source.place("include", name, key)
+                )
 
 
 def _load_section(config: Config, section: str, add: Callable[[Config, str, Any], None]) -> None:

@@ -315,3 +315,53 @@ class Rule(Enum):
         "MJ515 error git failed",
         "A git command that mj needs did not succeed.",
     )
+    BAD_TEMPLATE = (
+        "MJ701 error template does not render",
+        "An instruction template has a syntax error, uses a name that is not defined, or includes "
+        "a file that it may not read. Templates see `vars`, `profile`, `harness` and `target`.",
+    )
+    CANNOT_EXPRESS = (
+        "MJ702 error harness cannot express this",
+        "A declared MCP server needs something that this harness's settings have no form for. "
+        "Leave the harness out with `kinds`, or mark the server `optional`.",
+    )
+    SERVER_LEFT_OUT = (
+        "MJ703 warning optional server will not work",
+        "An MCP server with `optional = true` lacks a secret, or cannot be expressed for this "
+        "harness. The profile runs without it.",
+    )
+    DECLARED_TWICE = (
+        "MJ704 error declared twice",
+        "Two sources give a profile a skill or an MCP server of one name, and neither outranks "
+        "the other. Rename one, or leave it out with `only`, `profiles` or `kinds`.",
+    )
+    NOT_PINNED = (
+        "MJ705 error pin missing or stale",
+        "mj.lock has no pin for something that the config fetches, or one that was made for "
+        "another URL, revision or path. Run `mj lock`, and commit the file.",
+    )
+    PIN_UNAVAILABLE = (
+        "MJ706 error pinned commit not available",
+        "A pinned commit is not in the cache and cannot be fetched, or its content does not have "
+        "the hash in mj.lock.",
+    )
+    BREACH = (
+        "MJ707 error against policy",
+        "A profile's harness version, provider, model, MCP server or permission mode is not one "
+        "that `[policy]` allows. The session's own changes count, as do the arguments of a launch.",
+    )
+    NOT_SIGNED = (
+        "MJ708 error config is not a signed commit",
+        "With `[git] allowed_signers`, mj compiles only a commit that git verifies against that "
+        "file, with no change on top of it. `mj doctor --ci` and `mj diff` still judge any edit.",
+    )
+    NOT_FOLLOWED = (
+        "MJ709 warning branch not followed",
+        "`mj watch --git` did not take the branch's newest commit, because the remote did not "
+        "answer, the checkout has changes, or the commit failed a check. The last good state runs.",
+    )
+    NOT_ADOPTED = (
+        "MJ710 warning not adopted",
+        "`mj adopt` left something in the session, because it holds a secret that no reference "
+        "can stand for, or a path that means nothing elsewhere.",
+    )

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol
 
 from pydantic import PlainValidator, WithJsonSchema
 
 from mj.schema import documents
 from mj.schema.diagnostics import Rule, fault
+from mj.schema.documents import Source
 from mj.schema.validation import invalid, must
 from mj.schema.values import lookup
 
@@ -75,37 +76,75 @@ _VALUE_SCHEMA = {
 Environment = dict[
     VariableName, Annotated[Value, PlainValidator(_parse_value), WithJsonSchema(_VALUE_SCHEMA)]
 ]
+Reference = Annotated[
+    FromEnv | FromSecret,
+    PlainValidator(_parse_value),
+    must(
+        lambda value: not isinstance(value, str),
+        "is written out",
+        'Put it in secrets.toml, and write { from_secret = "NAME" }.',
+    ),
+    WithJsonSchema({"oneOf": _VALUE_SCHEMA["oneOf"][1:]}),
+]
+
+
+@dataclass(frozen=True)
+class Command:
+    """Prints a secret, as a password manager does."""
+
+    name: str
+    argv: tuple[str, ...] = field(repr=False)
+    source: Source = field(repr=False, compare=False)
+
+
+class Runner(Protocol):
+    def check(self, command: Command) -> None:
+        """Raises Fault if it must not be run."""
+
+    def run(self, command: Command) -> str: ...
 
 
 class Secrets:
     """Resolves references. secrets.toml is opened only when one needs it."""
 
-    def __init__(self, path: Path, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, path: Path, environ: Mapping[str, str], runner: Runner | None = None
+    ) -> None:
+        """With no `runner`, secrets.toml is never opened."""
         self.path = path
         self.environ = environ
+        self._runner = runner
 
-    @classmethod
-    def none(cls, path: Path) -> "Secrets":
-        """Resolves nothing, and opens nothing."""
-        secrets = cls(path, {})
-        secrets._stored = {}
-        return secrets
+    def command(self, value: Value) -> Command | None:
+        """The command that `resolve` would run, so that it can wait until the value is needed."""
+        found = self._stored.get(value.name) if isinstance(value, FromSecret) else None
+        if not isinstance(found, Command) or not self._runner:
+            return None
+        self._runner.check(found)
+        return found
 
     def resolve(self, value: Value) -> str | None:
         """The value, or None if it is unset or blank."""
         if isinstance(value, str):
             return value
+        if (command := self.command(value)) and self._runner:
+            return self._runner.run(command)
         found = (self.environ if isinstance(value, FromEnv) else self._stored).get(value.name, "")
-        return found if found.strip() else None
+        return found if isinstance(found, str) and found.strip() else None
 
     @cached_property
-    def _stored(self) -> dict[str, str]:
-        source = documents.read(self.path, "toml")
-        if source is None:
-            return {}
-        for name, value in source.value.items():
-            if not isinstance(value, str) or "\0" in value:
-                cause = f"`{name}` in {self.path.name} is not a string"
-                remedy = 'Write every secret as NAME = "value", with no tables.'
-                raise fault(Rule.INVALID_VALUE, cause, remedy, source.place(name))
-        return source.value
+    def _stored(self) -> dict[str, str | Command]:
+        source = documents.read(self.path, "toml") if self._runner else None
+        return {name: _stored_value(source, name) for name in source.value} if source else {}
+
+
+def _stored_value(source: Source, name: str) -> str | Command:
+    match source.value[name]:
+        case str(text) if "\0" not in text:
+            return text
+        case {"command": [str(program), *_] as argv, **rest} if program and not rest:
+            if all(isinstance(word, str) and "\0" not in word for word in argv):
+                return Command(name, tuple(argv), source)
+    cause = f"`{name}` in {source.path.name} is neither a string nor a command"
+    remedy = 'Write NAME = "value", or NAME = { command = ["program", "argument"] }.'
+    raise fault(Rule.INVALID_VALUE, cause, remedy, source.place(name))

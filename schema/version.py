@@ -1,1 +1,23 @@
+"""mj's own version, and a config's demand on it."""
+
+from collections.abc import Callable
+
+from mj.schema.diagnostics import Place, Rule, fault
+
 VERSION = "0.1.0"
+
+
+def check_required(required: object, place: Callable[[], Place | None]) -> None:
+    if not isinstance(required, str):
+        return
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    try:
+        if VERSION in SpecifierSet(required):
+            return
+        rule, remedy = Rule.MJ_TOO_OLD, "Install a version of mj that it allows."
+        cause = f"this config needs mj {required}, and this is mj {VERSION}"
+    except InvalidSpecifier:
+        rule, remedy = Rule.INVALID_VALUE, 'Write it like requires_mj = ">=0.1".'
+        cause = "`requires_mj` is not a version range"
+    raise fault(rule, cause, remedy, place())

@@ -1,19 +1,24 @@
 """Compiles a config from its repository alone: no network, secrets, state or other files."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mj.providers import git
 from mj.renderers import compiler
 from mj.renderers.draft import Draft, Surroundings
+from mj.renderers.harnesses import every_harness
+from mj.renderers.library import Fetch
 from mj.renderers.repository import NOWHERE, Repository
 from mj.schema import loader
-from mj.schema.config import Config
+from mj.schema.bundles import Bundle
+from mj.schema.config import TOP_LEVEL, Config
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault
 from mj.schema.facts import Facts
 from mj.schema.locations import SECRETS_FILE
+from mj.schema.profiles import Profile
 from mj.schema.secrets import Secrets
 
 
@@ -45,7 +50,9 @@ class Checkout:
         if self.files is None:
             return Repository(self.root)
         folders = [
-            f"{path}/" for folder in named_folders(config) if (path := self.relative(folder))
+            f"{path}/"
+            for folder in config.named_paths(homes=True)
+            if (path := self.relative(folder))
         ]
         absent = [path for path in folders if not os.path.lexists(self.root / path)]
         ignored = git.ignored(self.root, self.environ, absent) if absent else set()
@@ -59,7 +66,25 @@ def load(path: Path, root: Path) -> Config:
     if not Repository(root).contains(path):
         cause = f"{path.name} is a link that leads out of {root}"
         raise fault(Rule.REFUSED, cause, "Name the file itself with `-c`.", Place(path))
-    return with_salvaged(loader.load_despite_faults([path], NOWHERE))
+    config = with_salvaged(loader.load_despite_faults([path], NOWHERE, shared=True))
+    return _with_stand_ins(config) if config.is_shared else config
+
+
+def _with_stand_ins(config: Config) -> Config:
+    """A config that is there to be included is compiled for each harness that takes secrets."""
+    try:
+        bundle, found = Bundle.included(config.layers[0]), []
+    except Fault as failure:
+        bundle, found = config.bundle, failure.diagnostics
+    # Their homes are each person's own, so they lie outside the repository.
+    profiles = {
+        harness.kind: Profile.model_construct(kind=harness.kind, home=f"~/{harness.kind}")
+        for harness in every_harness()
+        if harness.servers and (harness.servers.reference or harness.servers.bearer_variable)
+    }
+    top = config.top.model_copy(update={"profiles": {name: {} for name in profiles}})
+    diagnostics = config.diagnostics | {TOP_LEVEL: config.diagnostics[TOP_LEVEL] + found}
+    return replace(config, top=top, bundle=bundle, profiles=profiles, diagnostics=diagnostics)
 
 
 def with_salvaged(config: Config) -> Config:
@@ -67,13 +92,23 @@ def with_salvaged(config: Config) -> Config:
     return replace(config, profiles={n: every[n] for n in config.top.profiles if n in every})
 
 
-def named_folders(config: Config) -> list[Path]:
-    profiles = config.profiles.values()
-    return [config.expand(path) for p in profiles for path in (p.home, p.files) if path]
+def surroundings(config: Config, repository: Repository, fetch: Fetch | None) -> Surroundings:
+    secrets = Secrets(config.folder / SECRETS_FILE, {})
+    return Surroundings(config, secrets, NOWHERE, repository, fetch)
 
 
-def surroundings(config: Config, repository: Repository) -> Surroundings:
-    return Surroundings(config, Secrets.none(config.folder / SECRETS_FILE), NOWHERE, repository)
+@contextmanager
+def fetching(environ: Mapping[str, str], *, wanted: bool) -> Iterator[Fetch | None]:
+    """Fetches pinned commits into a scratch folder, and nothing else."""
+    if not wanted:
+        yield None
+        return
+    import tempfile
+
+    from mj.reconciler.checkouts import Checkouts
+
+    with tempfile.TemporaryDirectory(prefix="mj-fetch-") as scratch:
+        yield Checkouts(Path(os.path.realpath(scratch)), environ, online=True).open
 
 
 def compile_profile(name: str, around: Surroundings) -> Draft:
@@ -83,4 +118,5 @@ def compile_profile(name: str, around: Surroundings) -> Draft:
         compiler.render(draft, Facts())
     except Fault as failure:
         draft.diagnostics += failure.diagnostics
+    draft.diagnostics = list(map(around.library.anchored, draft.diagnostics))
     return draft

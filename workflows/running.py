@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mj.reconciler import launch, risks
+from mj.reconciler import guard, launch, risks
 from mj.reconciler.apply import Terms, apply
 from mj.reconciler.child import Child
-from mj.reconciler.host import locks
+from mj.reconciler.host import locks, safe
 from mj.reconciler.logins.sync import Logins
 from mj.reconciler.loop import Loop
 from mj.reconciler.news import News
@@ -47,31 +47,6 @@ class Dialogue:
     on_wait: Callable[[], None]
 
 
-def default_session(project: Project, cwd: Path) -> str:
-    """By the longest of the profiles' `directories` that holds `cwd`, else `default_profile`."""
-    config = project.config
-    enabled = [
-        name
-        for name in config.top.profiles
-        if name not in config.profiles or config.profiles[name].enabled
-    ]
-    bound = [
-        (len(folder.parts), name)
-        for name in config.profiles.keys() & enabled
-        for written in config.profiles[name].directories
-        if cwd.is_relative_to(folder := Path(os.path.realpath(config.expand(written))))
-    ]
-    nearest = sorted({name for depth, name in bound if depth == max(bound)[0]})
-    if any(section == "profiles" for section, _ in config.broken) and not nearest:
-        nearest = enabled  # One that does not load may be bound to this directory.
-    default = config.top.default_profile
-    if len(choices := nearest or ([default] if default else enabled)) == 1:
-        return choices[0]
-    cause = f"no single profile is the one for {cwd}"
-    remedy = f"Name one of {', '.join(choices)}, or set `default_profile` or `directories`."
-    raise fault(Rule.UNKNOWN_NAME, cause, remedy)
-
-
 def run(project: Project, request: Request, dialogue: Dialogue) -> int:
     """Returns the child's exit status."""
     project.prepare_data()
@@ -98,6 +73,11 @@ def run(project: Project, request: Request, dialogue: Dialogue) -> int:
         argv = launch.harness_command(harness, variables, acp=request.acp) + argv
     if os.path.basename(argv[0]) == harness.command and os.isatty(0):
         argv[1:1] = harness.terminal_arguments
+    if (desired := entry.compiled.desired).policies:
+        root = project.home(entry.home)
+        live = {name: safe.read(root, name) or b"" for name in desired.documents}
+        is_harness = os.path.basename(argv[0]) == harness.command
+        guard.at_launch(desired, root, live, variables, argv[1:] if is_harness else ())
     launch.import_logins(project, entry.home, harness, argv, variables)
     dialogue.announce(entry, plan.diagnostics)
 

@@ -1,11 +1,13 @@
 """What every harness module provides. It returns values, and writes nothing."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mj.renderers.choices import Choice, ChoiceForm
 from mj.renderers.draft import Draft
 from mj.renderers.logins import LoginFormat, load_record
+from mj.renderers.server_forms import ServerForm
 from mj.schema.desired import STAGED_HOME, Desired, KeyRules, Policy
 from mj.schema.diagnostics import Diagnostic
 from mj.schema.facts import Facts
@@ -53,6 +55,14 @@ class Harness:
     # Files in a conversation's folder that are rewritten as it goes on.
     conversation_summaries: tuple[str, ...] = ()
 
+    # None if it takes no MCP server from its home.
+    servers: ServerForm | None = None
+    choices = ChoiceForm()
+    # Tables of the main settings file that set the session's variables.
+    variable_tables: tuple[Key, ...] = ()
+    # What a policy calls the service that it talks to by default.
+    provider: str
+
     login = LoginFormat()
     login_files: tuple[str, ...] = ()
     # Logins that mj does not sync, such as an MCP server's: a file or folder, or one key of a file.
@@ -86,6 +96,10 @@ class Harness:
     def instruction_files(self, draft: Draft) -> list[str]:
         return ["AGENTS.md"]
 
+    def instruction_file(self, draft: Draft) -> str:
+        """The one that the harness is sure to read."""
+        return self.instruction_files(draft)[0]
+
     def link(self, draft: Draft) -> None:
         """With the entries staged, follow and rewrite the paths that settings hold."""
 
@@ -97,6 +111,20 @@ class Harness:
         from mj.renderers.skills import report_clashes, skills_of
 
         report_clashes(draft, skills_of(draft, self.mirrored))
+
+    def providers(self, settings: Table, variables: Mapping[str, str]) -> Iterator[Choice]:
+        """For a policy: the services that a session is set up to use."""
+        yield Choice((self.provider,))
+
+    def model_names(self, written: str, settings: Table) -> tuple[str, ...]:
+        return (written,)
+
+    def restriction(self, rule: str, names: list[str] | None, *, unguarded: bool) -> Table:
+        """The settings, if it has any, with which it keeps to a rule of a policy while it runs.
+
+        `names` are all that the rule allows, if they are no patterns.
+        """
+        return {}
 
     def variants(self, home: Path) -> dict[str, Table]:
         """For setup: this home's further profiles, by name, with the keys that pick each."""

@@ -9,9 +9,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from mj.renderers.choices import Choice, ChoiceForm, host
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.base import Harness, Launch
 from mj.renderers.logins import LoginFormat, identity, number, text, without_refresh_tokens
+from mj.renderers.server_forms import ServerForm
 from mj.schema import documents
 from mj.schema.desired import Desired, KeyRules, Policy
 from mj.schema.diagnostics import Diagnostic, Fault, Rule
@@ -30,6 +32,9 @@ _KEY_VARIABLES = (
     *("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"),
 )
 
+_MODEL_VARIABLES = ("ANTHROPIC_MODEL", "CLAUDE_CODE_SUBAGENT_MODEL")
+_OFF = (None, "", "0", "false", False)
+_MODE = ("permissions", "defaultMode")
 _SETTINGS_RULES = KeyRules(
     policies={(key,): Policy.FOLLOW for key in ("model", "effortLevel", "enabledPlugins")},
     sets=(
@@ -144,6 +149,32 @@ class Claude(Harness):
     conversations = ("projects", "file-history", "todos", "plans")
     conversation_indexes = ("history.jsonl",)
     login = ClaudeLogin()
+    variable_tables = (("env",),)
+    provider = "anthropic"
+    choices = ChoiceForm(
+        models=(("model",), ("fallbackModel",), *(("env", name) for name in _MODEL_VARIABLES)),
+        model_variables=_MODEL_VARIABLES,
+        modes=(_MODE,),
+        unguarded=("bypassPermissions",),
+        options={
+            "--model": ("model",),
+            "--fallback-model": ("fallbackModel",),
+            "--permission-mode": _MODE,
+        },
+        switches=dict.fromkeys(
+            ("--dangerously-skip-permissions", "--allow-dangerously-skip-permissions"),
+            (_MODE, "bypassPermissions"),
+        ),
+        opaque=("--settings", "--setting-sources", "--mcp-config"),
+    )
+    servers = ServerForm(
+        ("mcpServers",),
+        STATE,
+        other_keys=(("projects", "*", "mcpServers"),),
+        stdio={"type": "stdio"},
+        http={"type": "http"},
+        reference="${",
+    )
     conventional_home = "~/.claude"
     # In any project below the home directory, this counts as a parent folder's instructions.
     outside_paths = ("~/.claude/CLAUDE.md",)
@@ -182,6 +213,23 @@ class Claude(Harness):
             for project in root.glob("projects/*") if draft.exists(root / "projects") else ():
                 if draft.exists(project / "memory"):
                     draft.stage(f"projects/{project.name}/memory", Policy.ONCE)
+
+    def providers(self, settings: Table, variables: Mapping[str, str]) -> Iterator[Choice]:
+        env = {**variables, **table_at(settings, "env")}
+        for cloud in ("bedrock", "vertex", "foundry"):
+            if env.get(switch := f"CLAUDE_CODE_USE_{cloud.upper()}") not in _OFF:
+                yield Choice((cloud,), ("env", switch))
+                return
+        names = host(env.get("ANTHROPIC_BASE_URL"))
+        is_default = names in ((), ("api.anthropic.com",))
+        yield Choice(
+            (self.provider, *names) if is_default else names, ("env", "ANTHROPIC_BASE_URL")
+        )
+
+    def restriction(self, rule: str, names: list[str] | None, *, unguarded: bool) -> Table:
+        if rule == "permission_modes" and not unguarded:
+            return {"permissions": {"disableBypassPermissionsMode": "disable"}}
+        return {"availableModels": names} if rule == "models" and names else {}
 
     def lint(self, draft: Draft) -> None:
         from mj.renderers.harnesses.claude_lint import lint
@@ -239,7 +287,7 @@ def _use_setup_token(draft: Draft) -> None:
 
 def _winning_keys(sources: list[Source], settings: Table) -> Iterator[Diagnostic]:
     for key in (("apiKeyHelper",), *(("env", name) for name in _KEY_VARIABLES)):
-        if lookup(settings, *key) not in (None, "", "0", "false", False):
+        if lookup(settings, *key) not in _OFF:
             cause = f"`{dotted(key)}` would be billed in place of this profile's subscription"
             remedy = 'Remove it, or set auth = "api-key" on the profile if that is meant.'
             yield Diagnostic(Rule.WRONG_PAYER, cause, remedy, documents.place_in(sources, key))

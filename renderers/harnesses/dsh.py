@@ -25,6 +25,7 @@ class Dsh(Harness):
     home_is_optional = True
     has_settings = False
     conventional_home = "~/.dsh"
+    provider = "deepseek"
     key_variable = _KEY
     entries = dict.fromkeys(("AGENTS.md", "skills"), Policy.ENFORCE)
     never_staged = key_files = (_CREDENTIALS, ".env")
@@ -68,12 +69,14 @@ def _find_key(draft: Draft) -> None:
         (str(path), lambda: None if exposed or saved.get("version", 1) != 1 else saved_key),
         (f"${_KEY} in the environment", lambda: draft.around.environ.get(_KEY)),
         (str(dotenv), lambda: read_dotenv(draft, dotenv).get(_KEY)),
-        (draft.source_of(_KEY), lambda: draft.declared(_KEY)),
+        (draft.source_of(_KEY), lambda: None if draft.defer(_KEY) else draft.declared(_KEY)),
     ):
         if key := text(find()):
             draft.variables[_KEY], draft.key_sources[_KEY] = key, source
             draft.secrets.add(key)
             return
+    if _KEY in draft.deferred:
+        return
     cause = f"DSH needs {_KEY}, which is not set"
     remedy = (
         f"Save the key in DSH, export it, put it in {draft.home / '.env'}, or add {_KEY} = "

@@ -1,8 +1,12 @@
 """Grok Build."""
 
+from collections.abc import Iterator, Mapping
+
+from mj.renderers.choices import Choice, ChoiceForm, found_at, host
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.base import Harness
 from mj.renderers.logins import LoginFormat, identity, text, timestamp
+from mj.renderers.server_forms import ServerForm
 from mj.schema.desired import KeyRules, Policy
 from mj.schema.logins import Lock, Login, Slot
 from mj.schema.values import Table, lookup
@@ -55,7 +59,24 @@ class Grok(Harness):
     conventional_home = "~/.grok"
     conversations = ("sessions",)
     login = GrokLogin()
+    provider = "xai"
+    choices = ChoiceForm(
+        models=(("models", "default"),),
+        modes=(("ui", "permission_mode"),),
+        unguarded=("always-approve",),
+        options=dict.fromkeys(("-m", "--model"), ("models", "default")),
+        switches=dict.fromkeys(
+            ("--always-approve", "--yolo"), (("ui", "permission_mode"), "always-approve")
+        ),
+    )
+    servers = ServerForm(("mcp_servers",), reference="${")
     competing_variables = ("XAI_API_KEY", "GROK_CODE_XAI_API_KEY")
+
+    def providers(self, settings: Table, variables: Mapping[str, str]) -> Iterator[Choice]:
+        yield from super().providers(settings, variables)
+        yield from (
+            Choice(host(url), key) for key, url in found_at(settings, ("model", "*", "base_url"))
+        )
 
     def resolve(self, draft: Draft) -> None:
         draft.add_document("config.toml", "toml", _RULES, main=True)

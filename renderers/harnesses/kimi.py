@@ -1,11 +1,14 @@
 """Kimi Code."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 
+from mj.renderers.choices import Choice, ChoiceForm, found_at, host
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.base import Harness
 from mj.renderers.logins import LoginFormat, claims, identity, number, refresh_fields, text
+from mj.renderers.server_forms import ServerForm
 from mj.schema.desired import KeyRules, Policy
 from mj.schema.logins import Lock, Login, Slot, TokenRequest
 from mj.schema.values import Table, lookup, table_at
@@ -87,8 +90,44 @@ class Kimi(Harness):
     conversation_summaries = ("state.json",)
     conversation_indexes = ("session_index.jsonl",)
     login = KimiLogin()
+    choices = ChoiceForm(
+        models=(("default_model",),),
+        model_variables=("KIMI_MODEL_NAME",),
+        modes=(("default_permission_mode",),),
+        unguarded=("yolo", "auto"),
+        options=dict.fromkeys(("-m", "--model"), ("default_model",)),
+        switches={
+            **dict.fromkeys(("-y", "--yolo"), (("default_permission_mode",), "yolo")),
+            "--auto": (("default_permission_mode",), "auto"),
+        },
+    )
+    servers = ServerForm(
+        ("mcpServers",),
+        "mcp.json",
+        stdio={"transport": "stdio"},
+        http={"transport": "http"},
+        bearer_variable="bearerTokenEnvVar",
+        inherits=True,
+    )
     login_files = tuple(f"credentials/{name}.json" for name in _ISSUERS)
     competing_variables = ("KIMI_API_KEY", "KIMI_MODEL_NAME", "KIMI_MODEL_API_KEY")
+
+    def instruction_file(self, draft: Draft) -> str:
+        """SYSTEM.md replaces the whole prompt, and leaves AGENTS.md out unless it asks for it."""
+        prompt = (draft.text_of("SYSTEM.md") or "").strip()
+        asks = re.search(r"\$\{(agents_md|base_prompt|agents_section)\}", prompt)
+        return "SYSTEM.md" if prompt and not asks else "AGENTS.md"
+
+    def providers(self, settings: Table, variables: Mapping[str, str]) -> Iterator[Choice]:
+        for key, provider in found_at(settings, ("providers", "*")):
+            yield Choice(
+                (key[-1].removeprefix("managed:"), *host(lookup(provider, "base_url"))), key
+            )
+        for name in filter(variables.get, ("KIMI_MODEL_BASE_URL", "KIMI_BASE_URL")):
+            yield Choice(host(variables[name]))
+
+    def model_names(self, written: str, settings: Table) -> tuple[str, ...]:
+        return written, str(lookup(settings, "models", written, "model") or written)
 
     def lint(self, draft: Draft) -> None:
         from mj.renderers.harnesses.kimi_lint import lint

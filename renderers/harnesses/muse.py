@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from mj.renderers.choices import ChoiceForm
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.base import Harness, Launch
 from mj.renderers.logins import LoginFormat, number, opaque, refresh_fields, text
+from mj.renderers.server_forms import ServerForm
 from mj.schema.desired import Desired, KeyRules, Policy
 from mj.schema.logins import Lock, Login, Slot, TokenRequest
 from mj.schema.values import ABSENT, Table, layer, table_at, with_value
@@ -65,6 +67,20 @@ class Muse(Harness):
     conventional_home = "~/.config/muse"
     never_staged = (".data",)
     login = MuseLogin()
+    provider = "meta"
+    choices = ChoiceForm(
+        models=(("model",),),
+        modes=(("permissions", "default_profile"),),
+        unguarded=("yolo",),
+        options={"--model": ("model",)},
+        switches={"--yolo": (("permissions", "default_profile"), "yolo")},
+    )
+    servers = ServerForm(
+        ("mcp_servers",),
+        other_keys=(("mcpServers",),),
+        stdio={"transport": "stdio"},
+        http={"transport": "streamable_http"},
+    )
     competing_variables = ("META_API_KEY", "META_MODEL_API_KEY")
 
     def resolve(self, draft: Draft) -> None:

@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from mj.renderers.choices import Choice, ChoiceForm, found_at, host
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.base import Harness
 from mj.renderers.logins import LoginFormat, claims, identity, number, opaque, text
+from mj.renderers.server_forms import ServerForm
 from mj.schema.desired import File, KeyRules, Policy
 from mj.schema.diagnostics import Rule
 from mj.schema.documents import place_in
@@ -28,7 +30,7 @@ _SETTINGS = ("opencode.json", "opencode.jsonc")
 _RULES = KeyRules(
     policies={("model",): Policy.FOLLOW, ("small_model",): Policy.FOLLOW},
     sets=(("plugin",), ("plugins",), ("instructions",)),
-    units=(("mcp", "*"), ("provider", "*"), ("providers", "*")),
+    units=(("mcp", "*"), ("mcp", "servers", "*"), ("provider", "*"), ("providers", "*")),
     # The last matching pattern wins.
     ordered=(("permission",), ("agent", "*", "permission")),
 )
@@ -121,6 +123,22 @@ class OpenCode(Harness):
     outside_paths = ("~/.agents/skills",)
     never_staged = ("service.json", ".data", "node_modules")
     login = OpenCodeLogin()
+    choices = ChoiceForm(
+        models=(("model",), ("small_model",), ("agent", "*", "model"), ("agents", "*", "model")),
+        modes=(("permission",), ("permission", "bash")),
+        unguarded=("allow",),
+        options=dict.fromkeys(("-m", "--model"), ("model",)),
+        switches={"--auto": (("permission",), "allow")},
+    )
+    servers = ServerForm(
+        ("mcp",),
+        other_keys=(("mcp", "servers"),),
+        stdio={"type": "local"},
+        http={"type": "remote"},
+        environment="environment",
+        joins_arguments=True,
+        reference="{env:",
+    )
 
     def lint(self, draft: Draft) -> None:
         from mj.renderers.harnesses.opencode_lint import lint
@@ -141,6 +159,26 @@ class OpenCode(Harness):
         draft.files["service.json"] = File(b'{"disabled": true}\n', 0o600)
         if draft.auth != "api-key":
             draft.needs.login_database = _data_folders(draft)[0] / "opencode.db"
+
+    def providers(self, settings: Table, variables: Mapping[str, str]) -> Iterator[Choice]:
+        hosts: dict[str, tuple[str, ...]] = {}
+        for table in ("provider", "providers"):
+            for key, provider in found_at(settings, (table, "*")):
+                urls = (url for at, url in strings_in(provider) if at[-1:] == ("baseURL",))
+                hosts[key[-1]] = host(next(urls, None))
+                yield Choice((key[-1], *hosts[key[-1]]), key)
+        for pattern in self.choices.models:
+            for key, model in found_at(settings, pattern):
+                if (name := str(model).partition("/")[0]) not in hosts:
+                    yield Choice((name,), key)
+
+    def model_names(self, written: str, settings: Table) -> tuple[str, ...]:
+        return written, written.partition("/")[2].partition("#")[0]
+
+    def restriction(self, rule: str, names: list[str] | None, *, unguarded: bool) -> Table:
+        # A name with a dot is a host, and this setting takes ids.
+        takes = rule == "providers" and names and not any("." in name for name in names)
+        return {"enabled_providers": names} if takes else {}
 
     def keys_among(self, draft: Draft, variables: Iterable[str]) -> set[str]:
         # OpenCode knows hundreds of providers, and nearly all name their variable this way.

@@ -32,10 +32,10 @@ def append(file: Path, text: str) -> None:
         opened.write(continuation(opened.read(), text))
 
 
-def rewrite(file: Path, content: bytes) -> None:
-    """Replace a file in one step, through a link if it is one, and keep its mode."""
+def rewrite(file: Path, content: bytes, *, mode: int | None = None) -> None:
+    """Replace a file in one step, through a link if it is one. By default it keeps its mode."""
     folder, name = os.path.split(os.path.realpath(file))
-    mode = file.stat().st_mode & 0o777 if file.exists() else 0o644
+    mode = mode or (file.stat().st_mode & 0o777 if file.exists() else 0o644)
     with safe.replacing(folder, name) as descriptor:
         os.fchmod(descriptor, mode)
         safe.write_all(descriptor, content)

@@ -3,26 +3,30 @@
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from mj.providers import git
 from mj.reconciler import keys
 from mj.reconciler.describe import key_report, line_diff
 from mj.reconciler.host.fingerprints import EXECUTABLE, digest, with_mode
+from mj.reconciler.snapshot import Snapshot
 from mj.renderers import compiler
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses import harness_for
+from mj.renderers.library import Fetch
 from mj.renderers.repository import Repository
 from mj.schema import locations
 from mj.schema.config import Config
+from mj.schema.declarations import Fetched, Policy
 from mj.schema.desired import STAGED_HOME, Document, File, KeyRules, Verb
-from mj.schema.diagnostics import Diagnostic, Fault, Rule, has_errors
+from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault, has_errors
 from mj.schema.masking import Masker
 from mj.schema.reports import ChangeReport, KeyReport
 from mj.schema.secrets import FromEnv, FromSecret
-from mj.schema.values import Table
+from mj.schema.values import Table, layer, with_value
 from mj.workflows import hermetic
-from mj.workflows.authoring.snapshot import Snapshot
 from mj.workflows.hermetic import Checkout
 
 # Digests are only compared with each other here, and never shown or stored.
@@ -53,16 +57,22 @@ class _Side:
     draft: Draft | None
 
 
-def diff(given: Path | None, environ: Mapping[str, str], revision: str) -> Diff:
+def diff(given: Path | None, environ: Mapping[str, str], revision: str, *, fetch: bool) -> Diff:
     path = locations.find_config(given, environ)
     checkout = Checkout.around(path, environ)
     config = hermetic.load(path, checkout.root)
-    with tempfile.TemporaryDirectory(prefix="mj-diff-") as scratch:
-        snapshot = Snapshot(checkout.root, environ, revision, Path(os.path.realpath(scratch)))
+    with (
+        tempfile.TemporaryDirectory(prefix="mj-diff-") as scratch,
+        hermetic.fetching(environ, wanted=fetch) as pinned,
+    ):
+        root = Path(os.path.realpath(scratch), checkout.root.name)
+        snapshot = Snapshot(checkout.root, environ, _commit(checkout, revision), root)
         result = Diff(snapshot.commit)
-        after, found = _compile(config, replace(checkout.repository(config), submodules=False))
+        after, found = _compile(
+            config, replace(checkout.repository(config), submodules=False), pinned
+        )
         result.diagnostics = [one for one in found if one.rule is not Rule.NOT_CHECKED]
-        before = _compile_old(snapshot, config, result.notes)
+        before = _compile_old(snapshot, config, pinned, result.notes)
         drafts = [side.draft for side in (*before.values(), *after.values()) if side.draft]
         masker = Masker(secret for draft in drafts for secret in draft.known_secrets())
         broken = {one.profile for one in result.diagnostics if one.is_error and one.profile}
@@ -73,13 +83,27 @@ def diff(given: Path | None, environ: Mapping[str, str], revision: str) -> Diff:
             f"The submodule {name} is at another commit, and its files are not compared."
             for name in snapshot.moved_submodules()
         ]
+        if any(one.rule is Rule.NOT_CHECKED and "--fetch" in one.cause for one in found):
+            result.notes.append("What mj.lock pins is compared only with --fetch.")
         compared = (name for name in dict.fromkeys([*after, *before]) if name not in broken)
         changes = (_compare(name, before.get(name), after.get(name), masker) for name in compared)
         result.profiles = list(filter(None, changes))
     return result
 
 
-def _compile_old(snapshot: Snapshot, new: Config, notes: list[str]) -> dict[str, _Side]:
+def _commit(checkout: Checkout, revision: str) -> str:
+    if not git.work_tree(checkout.root):
+        remedy = "Run `git init` there and commit the config, or name another with `-c`."
+        raise fault(Rule.GIT_FAILED, f"{checkout.root} is not in a git repository", remedy)
+    if not (commit := git.commit_of(checkout.root, checkout.environ, revision)):
+        remedy = "Name one commit. In CI, fetch it first: a shallow clone lacks older commits."
+        raise fault(Rule.UNKNOWN_NAME, f"git knows no commit `{revision}`", remedy)
+    return commit
+
+
+def _compile_old(
+    snapshot: Snapshot, new: Config, fetch: Fetch | None, notes: list[str]
+) -> dict[str, _Side]:
     path = new.path.relative_to(snapshot.original)
     if not (old_path := snapshot.extract(snapshot.former_path(new.path))).is_file():
         notes.append(f"That commit has no {path}, so everything is new.")
@@ -93,22 +117,24 @@ def _compile_old(snapshot: Snapshot, new: Config, notes: list[str]) -> dict[str,
         notes.append(
             f"`project` becomes {new.top.project}, so every session gets a new, empty home."
         )
-    for folder in hermetic.named_folders(config):
-        snapshot.extract(folder)
-    sides, found = _compile(config, Repository(snapshot.root, original=snapshot.original))
+    snapshot.extract(config.folder / locations.LOCK_FILE)
+    repository = Repository(snapshot.root, original=snapshot.original, extract=snapshot.extract)
+    sides, found = _compile(config, repository, fetch)
     if has_errors(found):
         notes.append("That commit's config has errors, so what they hid is shown as new.")
     return sides
 
 
-def _compile(config: Config, repository: Repository) -> tuple[dict[str, _Side], list[Diagnostic]]:
-    around, sides = hermetic.surroundings(config, repository), {}
+def _compile(
+    config: Config, repository: Repository, fetch: Fetch | None
+) -> tuple[dict[str, _Side], list[Diagnostic]]:
+    around, sides = hermetic.surroundings(config, repository, fetch), {}
     found = [one for own in config.diagnostics.values() for one in own]
     for name, profile in config.profiles.items():
         draft = hermetic.compile_profile(name, around) if profile.enabled else None
         own = compiler.check_table(name, around) + (draft.diagnostics if draft else [])
         found += [replace(one, profile=name) for one in own]
-        sides[name] = _Side(_profile_table(config, name), draft)
+        sides[name] = _Side(_profile_table(config, name) | _declared_table(draft), draft)
     return sides, list(dict.fromkeys(found))
 
 
@@ -130,6 +156,22 @@ def _profile_table(config: Config, name: str) -> Table:
             group["count"] += 1
     if config.top.default_profile == name:
         table["default_profile"] = True
+    return table
+
+
+def _declared_table(draft: Draft | None) -> Table:
+    """What is declared for a profile and shows in no file: its pins and its policy."""
+    table: Table = {}
+    for book, entry in draft.declarations if draft else ():
+        owner = book.entry.key if book.entry else ()
+        if isinstance(entry.model, Policy):
+            value = entry.model.model_dump(exclude_defaults=True, exclude={"profiles", "kinds"})
+            table = with_value(table, (*owner, *entry.key), value)
+        elif isinstance(entry.model, Fetched) and entry.model.git and draft:
+            with suppress(Fault):
+                pin = draft.around.library.pin(book, entry, entry.model)
+                value = {"git": pin.git, "commit": pin.commit[:12]}
+                table = layer(table, with_value({}, (*owner, *entry.key), value))
     return table
 
 

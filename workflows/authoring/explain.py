@@ -11,6 +11,7 @@ from mj.reconciler.state import HomeId
 from mj.reconciler.survey import Survey
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses import harness_for
+from mj.schema.declarations import Instruction
 from mj.schema.desired import STAGED_HOME
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, suggest
 from mj.schema.documents import Source
@@ -33,7 +34,7 @@ ENVIRONMENT = "environment"
 
 @dataclass(frozen=True)
 class Origin:
-    # "home", "files", "codex_profile", "settings", "environment" or "mj".
+    # "home", "files", "codex_profile", "environment", "mj", or the table that declares it.
     layer: str
     file: str | None = None
     line: int | None = None
@@ -76,7 +77,7 @@ def explain(
             found += _settings(draft, path, masker, project.home(home))
     for path, staged in sorted(draft.files.items()):
         if file is None or f"{path}/".startswith(f"{file.rstrip('/')}/"):
-            found.append(Explained(path, None, None, _file_origin(draft, staged.content)))
+            found += _file(draft, path, staged.content)
     if file in (None, ENVIRONMENT):
         found += _environment(draft, launch.own_variables(project, home), masker)
 
@@ -141,10 +142,24 @@ def _written(
 
 def _layer(draft: Draft, source: Source, path: str) -> str:
     if source.prefix:
-        return "settings"
+        return "settings" if source.prefix[0] == "profiles" else source.prefix[0]
     if source.path.name == f"{draft.profile.codex_profile}.{path}":
         return "codex_profile"
     return _file_origin(draft, str(source.path)).layer
+
+
+def _file(draft: Draft, path: str, content: bytes | str) -> Iterator[Explained]:
+    is_appended = path in draft.by_target and path == harness_for(
+        draft.profile.kind
+    ).instruction_file(draft)
+    for book, entry, _ in draft.declared_as(Instruction) if is_appended else ():
+        yield Explained(
+            path, None, None, Origin.at("instructions", entry.place()), book.label(entry)
+        )
+    if isinstance(content, str) and not any(map(Path(content).is_relative_to, draft.roots)):
+        yield Explained(path, None, None, Origin("skills", content))
+    elif not is_appended:
+        yield Explained(path, None, None, _file_origin(draft, content))
 
 
 def _file_origin(draft: Draft, content: bytes | str) -> Origin:
@@ -157,14 +172,10 @@ def _file_origin(draft: Draft, content: bytes | str) -> Origin:
 
 
 def _environment(draft: Draft, own: dict[str, str], masker: Masker) -> Iterator[Explained]:
-    declared = draft.profile.environment
+    declared = draft.environment
     for name in sorted({*declared, *draft.variables, *draft.key_sources} - draft.removed):
-        origin = (
-            Origin.at(ENVIRONMENT, draft.place(ENVIRONMENT, name))
-            if name in declared
-            else Origin("mj")
-        )
-        source = draft.key_sources.get(name)
+        origin = Origin.at(ENVIRONMENT, draft.place_of(name)) if name in declared else Origin("mj")
+        source = draft.source_of(name) if name in draft.declared_at else draft.key_sources.get(name)
         literal = declared.get(name)
         value = masker.value((ENVIRONMENT, name), literal) if isinstance(literal, str) else MASK
         yield Explained(ENVIRONMENT, name, value, origin, source and f"from {source}")

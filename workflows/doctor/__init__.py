@@ -1,25 +1,37 @@
 """`mj doctor`: the compiler's diagnostics, the harnesses' own rules, git's, and the machine's."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from mj.reconciler import nesting
 from mj.renderers import compiler
+from mj.renderers.draft import Surroundings
 from mj.schema import loader, locations
 from mj.schema.config import Config
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, not_checked
 from mj.schema.facts import Network
 from mj.workflows import hermetic
 from mj.workflows.doctor import secrets
+from mj.workflows.doctor.declared import add_pins
 from mj.workflows.doctor.profiles import add_profile
 from mj.workflows.doctor.report import Report
 from mj.workflows.hermetic import Checkout
 
 
 def examine(
-    given: Path | None, environ: Mapping[str, str], *, ci: bool, network: Network
+    given: Path | None,
+    environ: Mapping[str, str],
+    *,
+    ci: bool,
+    network: Network,
+    fetch: bool = False,
+    original: Path | None = None,
 ) -> Report:
-    """With `ci`, only the repository is read, and nothing is fetched or written."""
+    """With `ci`, only the repository is read, and with `fetch` the commits that it pins.
+
+    `original` is the work tree that the repository is a scratch copy of, if it is one.
+    """
     outside, _ = nesting.outside(environ)
     report, checkout = Report(Path.cwd()), None
     try:
@@ -44,7 +56,9 @@ def examine(
     _add_config(report, lenient)
     with report.catching("profiles", "Profiles"):
         if ci:
-            _add_repository(report, config, checkout)
+            with hermetic.fetching(outside, wanted=fetch) as pinned:
+                repository = replace(checkout.repository(config), original=original)
+                _add_repository(report, hermetic.surroundings(config, repository, pinned))
         else:
             # The reconciler is most of mj, and `--ci` has no use for it.
             from mj.workflows.doctor.machine import add_machine
@@ -67,8 +81,8 @@ def _add_config(report: Report, config: Config) -> None:
     report.add("config", "Config", found, f"{config.path.name} loads")
 
 
-def _add_repository(report: Report, config: Config, checkout: Checkout) -> None:
-    around = hermetic.surroundings(config, checkout.repository(config))
+def _add_repository(report: Report, around: Surroundings) -> None:
+    config = around.config
     for name in config.top.profiles:
         found, draft = list(config.diagnostics.get(("profiles", name), [])), None
         if profile := config.profiles.get(name):
@@ -78,5 +92,6 @@ def _add_repository(report: Report, config: Config, checkout: Checkout) -> None:
             else:
                 found.append(not_checked("its files, as it is disabled"))
         add_profile(report, name, found, draft, "it compiles")
+    add_pins(report, around)
     unseen = not_checked("homes, logins, installed harnesses and drift")
     report.add("machine", "This machine", [unseen])

@@ -18,6 +18,7 @@ from mj.schema.config import Config
 from mj.schema.diagnostics import Diagnostic, Place, Rule, not_checked
 from mj.schema.facts import Network
 from mj.workflows.doctor import credentials
+from mj.workflows.doctor.declared import add_pins
 from mj.workflows.doctor.profiles import add_profile
 from mj.workflows.doctor.report import Report
 from mj.workflows.hermetic import with_salvaged
@@ -56,6 +57,7 @@ def add_machine(
     for entry in plan.sessions:
         report.add(f"sessions.{entry.id}", f"Session {entry.id}", _drift(project, entry))
     credentials.add_files(report, project)
+    add_pins(report, around)
     _add_targets(report, around)
 
 

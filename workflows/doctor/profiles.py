@@ -6,6 +6,7 @@ from mj.renderers.draft import Draft
 from mj.renderers.harnesses import harness_for
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, not_checked, suggest
 from mj.schema.documents import place_in
+from mj.workflows.doctor.declared import add_policy
 from mj.workflows.doctor.report import Report
 
 _MANY_MODELS = 50
@@ -23,7 +24,8 @@ def add_profile(
     except Fault as failure:
         draft.diagnostics += failure.diagnostics
     report.drafts.append(draft)
-    report.add(check, title, found + draft.diagnostics, passed)
+    report.add(check, title, map(draft.around.library.anchored, found + draft.diagnostics), passed)
+    add_policy(report, draft)
     # With no provider to ask, a catalog holds only the user's own entries.
     offered = None if draft.around.repository else draft.models or None
     listed = f"{len(offered)} in the catalog" if offered else ""

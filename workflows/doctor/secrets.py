@@ -11,6 +11,7 @@ from mj.providers import git
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses import every_harness, harness_for
 from mj.schema.config import Config
+from mj.schema.declarations import Include, Server
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, line_and_column, not_checked
 from mj.schema.documents import read_bytes
 from mj.schema.locations import LOCAL_FILE, SECRETS_FILE
@@ -19,7 +20,7 @@ from mj.schema.secrets import FromSecret
 from mj.schema.values import dotted, table_at
 from mj.workflows.doctor import plain_text
 from mj.workflows.doctor.report import Report
-from mj.workflows.hermetic import Checkout, named_folders
+from mj.workflows.hermetic import Checkout
 
 _USE_VARIABLE = "Have the harness read a variable, and set that with `from_secret`."
 _SCRIPTS = ("", ".sh", ".bash", ".py", ".js", ".ts")
@@ -64,7 +65,10 @@ def check_unloaded(report: Report, folder: Path, checkout: Checkout) -> None:
 
 def _private_files(config: Config, checkout: Checkout) -> dict[str, bool]:
     """The paths that must stay out of git, and whether this config will come to have each."""
-    values = (value for p in config.profiles.values() for value in p.environment.values())
+    values = [value for p in config.profiles.values() for value in p.environment.values()]
+    if config.profiles:
+        values += [v for _, one in config.bundle.of_type(Server) for v in one.values().values()]
+        values += [v for _, one in config.bundle.of_type(Include) for v in one.secrets.values()]
     wanted = {
         config.folder / SECRETS_FILE: any(isinstance(value, FromSecret) for value in values),
         config.folder / LOCAL_FILE: False,
@@ -138,7 +142,9 @@ def _exposed(checkout: Checkout, private: dict[str, bool]) -> Iterator[Diagnosti
 
 def _files_in_reach(config: Config, checkout: Checkout, drafts: list[Draft]) -> list[str]:
     """git's files that lie beside the config, in its folders, or where their links lead."""
-    roots = {os.path.realpath(folder) for folder in (config.folder, *named_folders(config))}
+    roots = {
+        os.path.realpath(folder) for folder in (config.folder, *config.named_paths(homes=True))
+    }
     roots.update(*(draft.walker.visited for draft in drafts))
 
     def is_reached(path: str) -> bool:

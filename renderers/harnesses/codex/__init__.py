@@ -1,18 +1,21 @@
 """Codex."""
 
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from mj.renderers.choices import Choice, ChoiceForm, host
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.base import Harness
 from mj.renderers.harnesses.codex import catalog, layers, paths, provider
 from mj.renderers.harnesses.codex.login import CodexLogin
 from mj.renderers.logins import load_record, without_refresh_tokens
+from mj.renderers.server_forms import ServerForm
 from mj.schema.desired import File, KeyRules, Policy
 from mj.schema.diagnostics import Rule
 from mj.schema.documents import Source, dump, place_in
 from mj.schema.facts import Facts
-from mj.schema.values import Key, Table, table_at, with_value
+from mj.schema.values import Key, Table, layer, lookup, table_at
 
 CONFIG = "config.toml"
 CATALOG = "models.json"
@@ -68,6 +71,29 @@ class Codex(Harness):
     conversations = ("sessions", "archived_sessions")
     conversation_indexes = ("session_index.jsonl", "history.jsonl")
     login = CodexLogin()
+    provider = "openai"
+    choices = ChoiceForm(
+        models=(("model",), ("review_model",)),
+        modes=(("sandbox_mode",), ("default_permissions",)),
+        unguarded=("danger-full-access", ":danger-full-access"),
+        options={
+            **dict.fromkeys(("-m", "--model"), ("model",)),
+            **dict.fromkeys(("-s", "--sandbox"), ("sandbox_mode",)),
+        },
+        switches=dict.fromkeys(
+            ("--yolo", "--dangerously-bypass-approvals-and-sandbox"),
+            (("sandbox_mode",), "danger-full-access"),
+        ),
+        assignments=("-c", "--config"),
+        opaque=("-p", "--profile", "--oss", "--local-provider", "--ignore-user-config"),
+    )
+    servers = ServerForm(
+        ("mcp_servers",),
+        headers="http_headers",
+        bearer_variable="bearer_token_env_var",
+        header_variables="env_http_headers",
+        forwarded_variables="env_vars",
+    )
     outside_paths = ("~/.agents/skills",)
     conventional_home = "~/.codex"
     competing_variables = (
@@ -100,13 +126,6 @@ class Codex(Harness):
         if draft.needs.catalog:
             draft.withheld.add(CATALOG)
             settings = settings | {"model_catalog_json": CATALOG}
-        if draft.key_sources or any(
-            not isinstance(v, str) for v in draft.profile.environment.values()
-        ):
-            # A snapshot is the whole environment, secrets included, written into the home.
-            settings = with_value(settings, ("features", "shell_snapshot"), False)
-            # The TUI's daemon outlives it, and would go on using the first launch's secrets.
-            settings = with_value(settings, ("features", "daemon_auto_start"), False)
         draft.revise(CONFIG, settings)
         _stage_server_logins(draft)
 
@@ -126,6 +145,15 @@ class Codex(Harness):
             remedy = 'Remove it, or set auth = "api-key" if the key is meant to pay.'
             draft.report(Rule.IGNORED, cause, remedy, draft.place("environment", name))
 
+    def providers(self, settings: Table, variables: Mapping[str, str]) -> Iterator[Choice]:
+        name = str(settings.get("model_provider", self.provider))
+        url = settings.get("openai_base_url") or variables.get("OPENAI_BASE_URL")
+        if name == self.provider and host(url) not in ((), ("api.openai.com",)):
+            yield Choice(host(url), ("openai_base_url",))
+        else:
+            own = host(lookup(settings, "model_providers", name, "base_url"))
+            yield Choice((name, *own), ("model_provider",))
+
     def variants(self, home: Path) -> dict[str, Table]:
         names = sorted(
             path.name.removesuffix(".config.toml") for path in home.glob("*.config.toml")
@@ -137,12 +165,21 @@ class Codex(Harness):
     def instruction_files(self, draft: Draft) -> list[str]:
         return ["AGENTS.md", "AGENTS.override.md"]
 
+    def instruction_file(self, draft: Draft) -> str:
+        is_overridden = (draft.text_of("AGENTS.override.md") or "").strip()
+        return "AGENTS.override.md" if is_overridden else "AGENTS.md"
+
     def link(self, draft: Draft) -> None:
         draft.revise(
             CONFIG, paths.follow(draft, draft.documents[CONFIG].value, draft.origins[CONFIG])
         )
 
     def render(self, draft: Draft, facts: Facts) -> None:
+        if draft.key_sources or any(not isinstance(v, str) for v in draft.environment.values()):
+            # A snapshot is the whole environment, secrets included, written into the home. The
+            # TUI's daemon outlives it, and would go on using the first launch's secrets.
+            off = {"features": {"shell_snapshot": False, "daemon_auto_start": False}}
+            draft.revise(CONFIG, layer(draft.documents[CONFIG].value, off))
         if draft.needs.catalog:
             draft.files[CATALOG] = File(catalog.render(draft, facts))
 

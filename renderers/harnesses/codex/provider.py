@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from urllib.parse import urlencode
 
 from mj.renderers.dotenv import read_dotenv
@@ -78,39 +79,46 @@ def _resolve_custom(draft: Draft, name: str, settings: Table, sources: list[Sour
         remedy = "If it needs one, set `env_key`. Codex does not send it a key from auth.json."
         report(Rule.PROVIDER_AUTH, "gets no key", remedy)
 
-    token = text(provider.get("experimental_bearer_token"))
     if variable := text(provider.get("env_key")):
-        token = _require_key(draft, name, variable, lambda: place_in(sources, (*at, "env_key")))
-
+        _require_key(draft, name, variable, lambda: place_in(sources, (*at, "env_key")))
     if uses_login and not key_settings:
         return True  # A gateway to OpenAI, for which Codex's own list of models is the right one.
 
-    headers = {key: str(value) for key, value in table_at(provider, "http_headers").items()}
-    for header, variable in table_at(provider, "env_http_headers").items():
-        if value := _variable(draft, str(variable))[0]:
-            headers[header] = value
-    if token:
-        draft.secrets.add(token)
-        headers["Authorization"] = f"Bearer {token.strip()}"
+    draft.secrets |= {text(provider.get("experimental_bearer_token")) or ""} - {""}
     query = urlencode(table_at(provider, "query_params"))
     url = f"{base_url.rstrip('/')}/models{'?' if query else ''}{query}"
     draft.needs.catalog = CatalogRequest(
-        url, tuple(headers.items()), lambda: place_in(sources, (*at, "base_url"))
+        url, partial(_headers, draft, provider), lambda: place_in(sources, (*at, "base_url"))
     )
     draft.needs.codex_prompt = True
     return uses_login
 
 
+def _headers(draft: Draft, provider: Table) -> dict[str, str]:
+    def value_of(variable: str) -> str | None:
+        return _variable(draft, variable)[0] or draft.deferred.get(variable, lambda: None)()
+
+    headers = {key: str(value) for key, value in table_at(provider, "http_headers").items()}
+    for header, variable in table_at(provider, "env_http_headers").items():
+        if value := value_of(str(variable)):
+            headers[header] = value
+    variable = text(provider.get("env_key"))
+    if token := value_of(variable) if variable else text(provider.get("experimental_bearer_token")):
+        headers["Authorization"] = f"Bearer {token.strip()}"
+    return headers
+
+
 def _require_key(
     draft: Draft, provider: str, variable: str, place: Callable[[], Place | None]
-) -> str | None:
+) -> None:
     token, source = _variable(draft, variable)
     if token:
         draft.variables[variable] = token
+        draft.secrets.add(token)
     elif not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,40}", variable):
         cause = f"the `env_key` of the provider `{provider}` is not a variable's name"
         draft.report(Rule.INVALID_VALUE, cause, "Name the variable, not the key itself.", place())
-        return None
+        return
     elif isinstance(draft.profile.environment.get(variable, ""), str):
         cause = f"the provider `{provider}` needs {variable}, which is not set"
         remedy = (
@@ -119,7 +127,6 @@ def _require_key(
         )
         draft.report_unset(variable, cause, remedy, place())
     draft.key_sources[variable] = source
-    return token
 
 
 def _variable(draft: Draft, name: str) -> tuple[str | None, str]:
@@ -128,7 +135,7 @@ def _variable(draft: Draft, name: str) -> tuple[str | None, str]:
         if value := text(read_dotenv(draft, dotenv).get(name)):
             return value, str(dotenv)
     if name in draft.profile.environment:
-        return text(draft.declared(name)), draft.source_of(name)
+        return None if draft.defer(name) else text(draft.declared(name)), draft.source_of(name)
     return text(draft.around.environ.get(name)), draft.source_of(name)
 
 

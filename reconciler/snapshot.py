@@ -11,18 +11,8 @@ from mj.schema.diagnostics import Rule, fault
 
 
 class Snapshot:
-    def __init__(
-        self, original: Path, environ: Mapping[str, str], revision: str, scratch: Path
-    ) -> None:
-        self.original, self._environ = original, environ
-        self.root = scratch / original.name
-        if not git.work_tree(original):
-            remedy = "Run `git init` there and commit the config, or name another with `-c`."
-            raise fault(Rule.GIT_FAILED, f"{original} is not in a git repository", remedy)
-        if not (commit := git.commit_of(original, environ, revision)):
-            remedy = "Name one commit. In CI, fetch it first: a shallow clone lacks older commits."
-            raise fault(Rule.UNKNOWN_NAME, f"git knows no commit `{revision}`", remedy)
-        self.commit = commit
+    def __init__(self, original: Path, environ: Mapping[str, str], commit: str, root: Path) -> None:
+        self.original, self._environ, self.commit, self.root = original, environ, commit, root
         tree = git.list_tree(original, environ, commit)
         self._left = {name: blob for name, blob in tree.items() if not blob.is_submodule}
         self._submodules = {name: blob.name for name, blob in tree.items() if blob.is_submodule}

@@ -1,0 +1,50 @@
+"""Where a harness keeps the choices that a policy judges."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from mj.schema.values import Key
+
+
+class Choice(NamedTuple):
+    """Allowed if a pattern matches any of its names."""
+
+    names: tuple[str, ...]
+    key: Key = ()
+
+
+@dataclass(frozen=True)
+class ChoiceForm:
+    """Keys are those of the settings, where `*` stands for any one name."""
+
+    # The first is the session's own model.
+    models: tuple[Key, ...] = ()
+    model_variables: tuple[str, ...] = ()
+    modes: tuple[Key, ...] = ()
+    # The modes in which the harness runs any command, unasked.
+    unguarded: tuple[str, ...] = ()
+
+    # Options of its CLI: those whose value sets a key, and those that set one by themselves.
+    options: Mapping[str, Key] = field(default_factory=dict)
+    switches: Mapping[str, tuple[Key, Any]] = field(default_factory=dict)
+    # Options that take KEY=VALUE, and those that bring in settings which mj does not read.
+    assignments: tuple[str, ...] = ()
+    opaque: tuple[str, ...] = ()
+
+
+def found_at(value: Any, pattern: Key, at: Key = ()) -> Iterator[tuple[Key, Any]]:
+    if not pattern:
+        yield at, value
+    elif isinstance(value, dict):
+        for name in value if pattern[0] == "*" else value.keys() & pattern[:1]:
+            yield from found_at(value[name], pattern[1:], (*at, name))
+
+
+def host(url: Any) -> tuple[str, ...]:
+    """Empty if there is no URL."""
+    try:
+        return (urlsplit(url).hostname or "?",) if url and isinstance(url, str) else ()
+    except ValueError:
+        return ("?",)

@@ -1,0 +1,72 @@
+"""`[instructions.*]`: appended to the file that the harness reads."""
+
+import os
+from pathlib import Path
+
+from mj.renderers.draft import Draft
+from mj.renderers.harnesses.base import Harness
+from mj.renderers.library import Book
+from mj.schema import documents
+from mj.schema.bundles import Entry
+from mj.schema.declarations import Instruction
+from mj.schema.desired import File
+from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
+from mj.schema.values import layer
+
+MAX_BYTES = 1 << 20
+_TEMPLATES = (".j2", ".jinja", ".jinja2")
+# No other file is read, so that no path or link can bring in secrets.toml, a login or a key.
+_SUFFIXES = (".md", ".markdown", ".mdc", ".txt", *_TEMPLATES)
+
+
+def appended(draft: Draft, harness: Harness, target: str) -> dict[str, File]:
+    parts, declared = [], draft.declared_as(Instruction)
+    found: list[Diagnostic] = []
+    for book, entry, instruction in declared:
+        try:
+            parts.append(_text(draft, book, entry, instruction, target).strip("\n"))
+        except Fault as failure:
+            found += failure.diagnostics
+    if any(one.is_error for one in found):
+        raise Fault(*found)
+    draft.diagnostics += found
+    if not (parts := [part for part in parts if part.strip()]):
+        return {}
+    own = draft.own_instructions.rstrip("\r\n")
+    content = "\n\n".join([own, *parts] if own else parts).encode(errors="surrogateescape") + b"\n"
+    if len(content) > MAX_BYTES:
+        cause = f"the instructions come to {len(content):,} bytes; the limit is 1 MiB"
+        raise fault(Rule.LIMIT, cause, "Move some of them into skills.", declared[-1][1].place())
+    return {harness.instruction_file(draft): File(content)}
+
+
+def _text(draft: Draft, book: Book, entry: Entry, instruction: Instruction, target: str) -> str:
+    library = draft.around.library
+
+    def read(path: Path) -> str | None:
+        path = library.readable(book, path)
+        draft.consulted |= {str(path), real := os.path.realpath(path)}
+        if not real.lower().endswith(_SUFFIXES) or (book.fence and not book.fence.contains(path)):
+            return None
+        raw = documents.read_bytes(path)
+        # git may convert line endings, and two clones must render the same bytes.
+        return None if raw is None else documents.decode(raw, path).replace("\r\n", "\n")
+
+    path = library.locate(book, entry, instruction.path).path
+    if (text := read(path)) is None:
+        cause = f"{book.label(entry)} names neither a Markdown file nor a template"
+        remedy = f"Name a file that ends in one of: {', '.join(_SUFFIXES)}."
+        raise fault(Rule.INVALID_VALUE, cause, remedy, entry.place("path"))
+    if path.suffix.lower() not in _TEMPLATES:
+        return text
+
+    from mj.renderers.declared.templates import Templates
+
+    names = {
+        "vars": layer(book.bundle.vars, library.own.bundle.vars),
+        "profile": draft.name,
+        "harness": draft.profile.kind,
+        "target": target,
+    }
+    templates: Templates = library.once(book.bundle.folder, lambda: Templates(book.bundle.folder))
+    return templates.render(path, names, read, MAX_BYTES)

@@ -1,0 +1,96 @@
+"""Jinja, in a sandbox whose output depends on nothing but its files and the names that it gets."""
+
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from jinja2.exceptions import SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from mj.schema.diagnostics import Fault, Place, Rule, fault
+from mj.schema.masking import Masker
+from mj.schema.values import Table
+
+_SECONDS = 5
+_Read = Callable[[Path], str | None]
+
+
+class Templates(ImmutableSandboxedEnvironment):
+    """Of one config. Each is compiled once, for all the profiles that it reaches."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(
+            loader=jinja2.FunctionLoader(self._load),
+            undefined=jinja2.StrictUndefined,
+            keep_trailing_newline=True,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        del self.globals["lipsum"], self.filters["random"]
+        self._folder = folder
+        self._read: _Read = lambda _: None
+        self._loaded: set[str] = set()
+
+    def join_path(self, template: str, parent: str) -> str:
+        """Beside the template that asks for it, or else from the config's folder."""
+        beside = os.path.normpath(Path(parent).parent / template)
+        from_top = os.path.normpath(self._folder / template)
+        return beside if self._read(Path(beside)) is not None else from_top
+
+    def _load(self, name: str) -> tuple[str, str, Callable[[], bool]] | None:
+        if (text := self._read(Path(name))) is None:
+            return None
+        self._loaded.add(name)
+        # Asked at each use, which is how each profile comes to know what to watch.
+        return text, name, lambda: self._read(Path(name)) == text
+
+    def render(self, path: Path, names: Table, read: _Read, limit: int) -> str:
+        self._read, parts, size = read, [], 0
+        deadline, tracer = time.monotonic() + _SECONDS, sys.gettrace()
+
+        def watch(frame: Any, *_: Any) -> Any:
+            if frame.f_code.co_filename not in self._loaded:
+                return None
+            if time.monotonic() > deadline:
+                raise SecurityError(f"it takes over the limit of {_SECONDS} s")
+            return watch
+
+        try:
+            template = self.get_template(str(path))
+            sys.settrace(watch)
+            for part in template.generate(names):
+                parts.append(part)
+                if (size := size + len(part)) > limit:
+                    raise SecurityError("its output is over the limit of 1 MiB")
+        except Fault:
+            raise
+        except Exception as error:  # A template's expressions can raise anything.
+            raise self._fault(error, path) from None
+        finally:
+            sys.settrace(tracer)
+        return "".join(parts)
+
+    def _fault(self, error: Exception, path: Path) -> Fault:
+        frames = traceback.extract_tb(error.__traceback__)
+        places = [
+            Place(Path(f.filename), f.lineno, 1) for f in frames if f.filename in self._loaded
+        ]
+        problem, remedy = str(error)[:200], "Correct it, or put literal text in {% raw %}."
+        if isinstance(error, jinja2.TemplateNotFound):
+            problem = f"{os.path.relpath(str(error.name), self._folder)} cannot be included"
+            remedy = "Name a Markdown file or template, from this file's folder or the config's."
+        elif isinstance(error, jinja2.UndefinedError):
+            problem = problem.replace("'dict object' has no attribute", "there is no key")
+            remedy = (
+                "Define it in [vars]. A template sees `vars`, `profile`, `harness` and `target`."
+            )
+        elif isinstance(error, RecursionError):
+            problem = "it includes or calls itself without end"
+        place = places[-1] if places else Place(path, 1, 1)
+        cause = f"{place.file.name} does not render: {Masker().text(problem) or 'it is too large'}"
+        return fault(Rule.BAD_TEMPLATE, cause, remedy, place)

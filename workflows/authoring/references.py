@@ -1,0 +1,76 @@
+"""Turns what a harness has written into the config's own terms, with references for secrets."""
+
+import re
+from typing import Any
+
+from mj.renderers.server_forms import ServerForm
+from mj.schema.masking import Masker, is_credential_name
+from mj.schema.values import Table, lookup, table_at
+
+# Words and small numbers, such as a region or a level. Anything else may be a secret.
+_PLAIN = re.compile(r"(?:(?:[A-Za-z]{1,12}|\d{1,5})(?:[-_./: ,]+|$)|[~/.])*")
+_REFERENCE = re.compile(r"\$\{(\w+)\}|\{env:(\w+)\}")
+
+
+class Vault:
+    """Collects the secrets that are to go into secrets.toml."""
+
+    def __init__(self, stored: Table) -> None:
+        self._stored = stored
+        self.new: dict[str, str] = {}
+
+    def value(self, name: str, text: Any, owner: str = "", *, is_secret: bool = False) -> Any:
+        text = str(text)
+        if found := _REFERENCE.fullmatch(text):
+            return {"from_env": found[1] or found[2]}
+        is_plain = len(text) < 200 and _PLAIN.fullmatch(text) and Masker().text(text) == text
+        if _REFERENCE.search(text):
+            raise Unfit("it has a variable inside a longer value")
+        if not text.strip() or (is_plain and not is_secret and not is_credential_name(name)):
+            return text
+        stem = re.sub(r"\W", "_", f"{owner}_{name}" if owner else name, flags=re.ASCII).upper()
+        known, chosen, number = self._stored | self.new, stem, 1
+        while known.get(chosen, text) != text:
+            chosen = f"{stem}_{(number := number + 1)}"
+        if chosen not in known:
+            self.new[chosen] = text
+        return {"from_secret": chosen}
+
+
+class Unfit(Exception):
+    """Says why something has to stay in its session."""
+
+
+def declaration(name: str, written: Table, form: ServerForm, kind: str, vault: Vault) -> Table:
+    """The `[mcp_servers.NAME]` table for a server in the harness's own form."""
+    rest = {k: v for k, v in written.items() if v not in (form.stdio.get(k), form.http.get(k))}
+    table: Table = {}
+    if command := rest.pop("command", None):
+        words = command if isinstance(command, list) else [command, *(rest.pop("args", None) or ())]
+        given = table_at({"": rest.pop(form.environment, None)}, "")
+        environment = {key: vault.value(key, text, name) for key, text in given.items()}
+        forwarded = rest.pop(form.forwarded_variables or "", None) or ()
+        environment |= {str(key): {"from_env": key} for key in forwarded}
+        table = {"command": words[0], "args": words[1:], "environment": environment}
+    else:
+        table["url"], headers = rest.pop("url", None), {}
+        for key, text in table_at({"": rest.pop(form.headers, None)}, "").items():
+            if key.lower() == "authorization" and str(text).startswith("Bearer "):
+                table["bearer_token"] = vault.value("token", text[7:], name, is_secret=True)
+            else:
+                headers[key] = vault.value(key, text, name)
+        named = table_at({"": rest.pop(form.header_variables or "", None)}, "")
+        table["headers"] = headers | {
+            key: {"from_env": variable} for key, variable in named.items()
+        }
+        if variable := rest.pop(form.bearer_variable or "", None):
+            table["bearer_token"] = {"from_env": variable}
+    table[kind] = {key: value for key, value in rest.items() if value not in (None, [], {})}
+    for key in ("command", "args", "url", kind):
+        require_public((key,), lookup(table, key))
+    return {key: value for key, value in table.items() if value}
+
+
+def require_public(key: tuple[str, ...], value: Any) -> None:
+    if Masker().value(key, value) != value:
+        raise Unfit(f"its `{key[-1]}` seems to hold a secret, and no reference can stand there")
