@@ -40,6 +40,8 @@ class Walker:
         self._withheld = withheld
         self._repository = repository
         self._fence: Repository | None = None
+        # What even a hermetic compile may read.
+        self._fetched: list[Repository] = []
         self._files = self._folders = self._bytes = 0
 
     def check_overlap(self, path: Path, place: Callable[[], Place | None]) -> None:
@@ -55,7 +57,7 @@ class Walker:
         if self._fence and not self._fence.holds(path):
             self._skip(str(path), "is a link out of its repository", "Replace it with the file.")
             return False
-        if not self._repository or self._repository.holds(path):
+        if not self._repository or any(r.holds(path) for r in (self._repository, *self._fetched)):
             return True
         if not str(path).startswith(f"{NOWHERE}/") and not self._repository.contains(path):
             cause = f"{os.path.basename(path)} leads out of the repository"
@@ -65,12 +67,12 @@ class Walker:
     @contextmanager
     def fenced(self, fence: Repository | None, *, is_fetched: bool) -> Iterator[None]:
         """Inside, no link is followed out of someone else's folder."""
-        before = self._fence, self._repository
-        self._fence, self._repository = fence, None if is_fetched else self._repository
+        self._fence = fence
+        self._fetched += [fence] if fence and is_fetched else []
         try:
             yield
         finally:
-            self._fence, self._repository = before
+            self._fence = None
 
     def walk(self, root: Path, entry: str, staged: str = "") -> Iterator[tuple[str, str, int]]:
         """Each file at or below `root/entry`, as (staged path, source path, mode)."""

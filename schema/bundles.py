@@ -21,6 +21,7 @@ from mj.schema.declarations import (
 )
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, suggest
 from mj.schema.documents import Source, place_in
+from mj.schema.profiles import KINDS
 from mj.schema.validation import ID_REMEDY, Model, Text, is_id, validate
 from mj.schema.values import Key, Table, dotted, lookup, table_at
 from mj.schema.version import check_required
@@ -143,9 +144,13 @@ def _entry(
                 raise problem(Rule.INVALID_VALUE, cause, remedy, "profiles")
             if name not in profiles:
                 cause = f"names the profile `{name}`, which is not defined"
-                # The profile that was meant must not run without it.
-                table = table | {"profiles": None}
                 raise problem(Rule.UNKNOWN_NAME, cause, suggest(name, profiles), "profiles", index)
     except Fault as failure:
+        # The profile that a misspelt name was meant for must not run without it.
+        for scope, known in (("profiles", profiles or ()), ("kinds", KINDS)):
+            if isinstance(names := lookup(table, scope), list) and set(map(str, names)) - set(
+                known
+            ):
+                table = table | {scope: None}
         return Entry(key, table, None, failure.diagnostics, layers)
     return Entry(key, table, found, [], layers)

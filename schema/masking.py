@@ -10,7 +10,7 @@ MASK = "(sensitive)"
 
 _NAME = r"api[_-]?key|token(?!s|_limit|_budget)|secret|passw(?:or)?d|passphrase|credential|bearer"
 _CREDENTIAL_NAME = re.compile(
-    rf"(?i:{_NAME}|authorization|cookie|(?:^|[_.-])(?:key|pat|pass|pwd|auth)$)|[a-z]Key$"
+    rf"(?i:{_NAME}|authorization|cookie|(?:^|[_.-])(?:key|pat|pass|pwd?|auth)$)|[a-z]Key$"
 )
 # These name a variable or a store; they hold no secret themselves.
 _POINTERS = re.compile(r"(?i)^env_key$|_env_var$|_store$")
@@ -31,7 +31,7 @@ _URL_USER = re.compile(r"(?<=://)[^\s/]{1,2000}(?=@)")
 _URL_QUERY = re.compile(r"(://[^\s?#]{1,2000}[?#])[^\s\"'`)>]+")
 _ASSIGNED = re.compile(
     rf"""(?ix)(
-        (?:{_NAME}|authorization|cookie|[_-](?:key|pat|pass|pwd|auth)\b)
+        (?:{_NAME}|authorization|cookie|[_-](?:key|pat|pass|pwd?|auth)\b)
         [\w-]{{0,40}}["']?[ \t]{{0,9}}[:=][ \t]{{0,9}}
         (?:(?:bearer|basic|token)[ \t])?
       | --[\w-]{{0,40}}(?:{_NAME}|key)[ \t] | \bbearer[ \t]

@@ -229,7 +229,11 @@ class Claude(Harness):
     def restriction(self, rule: str, names: list[str] | None, *, unguarded: bool) -> Table:
         if rule == "permission_modes" and not unguarded:
             return {"permissions": {"disableBypassPermissionsMode": "disable"}}
-        return {"availableModels": names} if rule == "models" and names else {}
+        return (
+            {"availableModels": names, "enforceAvailableModels": True}
+            if rule == "models" and names
+            else {}
+        )
 
     def lint(self, draft: Draft) -> None:
         from mj.renderers.harnesses.claude_lint import lint

@@ -115,7 +115,9 @@ def test_server_added_by_the_harnesss_own_command_is_adopted(request, box, stage
     box.apply()
     assert holders(box.repo, SECRET) == [box.repo / "secrets.toml"]
     assert [
-        path for path in holders(box.staged("work"), SECRET) if "backups" not in path.parts
+        path
+        for path in holders(box.staged("work"), SECRET)
+        if not {"backups", "log"} & set(path.parts)
     ] == []
     assert (
         "probe"

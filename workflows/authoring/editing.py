@@ -8,6 +8,7 @@ from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import InlineTable
 
 from mj.schema.diagnostics import Rule, fault
 from mj.schema.documents import Source
@@ -37,13 +38,13 @@ def edited(source: Source, values: Mapping[Key, Any]) -> bytes:
 
 def _set_in_place(text: str, key: Key, value: Any) -> str:
     table: Any = (document := tomlkit.parse(text))
-    for name in key[:-1]:
-        if name not in table:
-            raise ValueError("its table is not there yet")
-        table = table[name]
     if len(key) == 2 and isinstance(value, dict):
         raise ValueError("a named table reads better at the end")
-    table[key[-1]] = _inline(value)
+    while key[1:] and key[0] in table:
+        table, key = table[key[0]], key[1:]
+    if key[1:] and not isinstance(table, InlineTable):
+        raise ValueError("its table can have a header of its own")
+    table[key[0]] = _inline(with_value({}, key, value)[key[0]])
     return document.as_string()
 
 

@@ -7,8 +7,8 @@ from mj.renderers.server_forms import ServerForm
 from mj.schema.masking import Masker, is_credential_name
 from mj.schema.values import Table, lookup, table_at
 
-# Words and small numbers, such as a region or a level. Anything else may be a secret.
-_PLAIN = re.compile(r"(?:(?:[A-Za-z]{1,12}|\d{1,5})(?:[-_./: ,]+|$)|[~/.])*")
+# Words and small numbers, as in a region, a level or a path. Anything else may be a secret.
+_PLAIN = re.compile(r"[~/.]*(?:(?:[A-Za-z]{1,12}|\d{1,5})(?:[-_./: ,]++|$))*+")
 _REFERENCE = re.compile(r"\$\{(\w+)\}|\{env:(\w+)\}")
 
 
@@ -23,7 +23,8 @@ class Vault:
         text = str(text)
         if found := _REFERENCE.fullmatch(text):
             return {"from_env": found[1] or found[2]}
-        is_plain = len(text) < 200 and _PLAIN.fullmatch(text) and Masker().text(text) == text
+        longest = 200 if text.startswith(("/", "~/")) else 12
+        is_plain = len(text) <= longest and _PLAIN.fullmatch(text) and Masker().text(text) == text
         if _REFERENCE.search(text):
             raise Unfit("it has a variable inside a longer value")
         if not text.strip() or (is_plain and not is_secret and not is_credential_name(name)):

@@ -66,7 +66,7 @@ def check_unloaded(report: Report, folder: Path, checkout: Checkout) -> None:
 def _private_files(config: Config, checkout: Checkout) -> dict[str, bool]:
     """The paths that must stay out of git, and whether this config will come to have each."""
     values = [value for p in config.profiles.values() for value in p.environment.values()]
-    if config.profiles:
+    if table_at(config.layers[0].value, "profiles"):  # A team's secrets are kept by each person.
         values += [v for _, one in config.bundle.of_type(Server) for v in one.values().values()]
         values += [v for _, one in config.bundle.of_type(Include) for v in one.secrets.values()]
     wanted = {
