@@ -1,0 +1,1 @@
+"""Jobs on accounts: signing in, runtimes, models, quota and usage."""
