@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 import mj
-from benchmarks import commands, linting, watching
+from benchmarks import commands, linting, usage, watching
 from benchmarks.scene import PROGRAMS, TOOLS, Bench
 
 ROWS = {
@@ -28,6 +28,7 @@ ROWS = {
     "watch-rotation": watching.rotation,
     "watch-edit": watching.edit,
     "watch-idle": watching.idle,
+    "usage": usage.usage,
     "large-plan": commands.large_plan,
 }
 HEADER = ("What", "mj", "mj's peak memory", "Beside", "mj / that", "Target")

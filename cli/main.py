@@ -9,7 +9,17 @@ from typing import Annotated
 
 import typer
 
-from mj.cli import authoring, declaring, doctor, inspecting, planning, running, sessions, watching
+from mj.cli import (
+    authoring,
+    declaring,
+    doctor,
+    inspecting,
+    planning,
+    running,
+    sessions,
+    usage,
+    watching,
+)
 from mj.cli.options import ConfigOption
 from mj.schema.version import VERSION
 
@@ -57,6 +67,7 @@ app.command("history")(inspecting.history)
 app.command("new")(sessions.new)
 app.command("close")(sessions.close)
 app.command("login")(sessions.login)
+app.command("usage")(usage.usage)
 app.command("import")(sessions.import_conversations)
 app.command("export")(sessions.export_conversations)
 app.command("shim")(sessions.shim)

@@ -16,7 +16,6 @@ class Rule(Enum):
         "that is outside the repository or does not parse. It counts as neither a pass nor a "
         "failure. `mj doctor` without `--ci` checks it on a machine that has what is needed.",
     )
-
     NO_CONFIG = (
         "MJ101 error no config",
         "There is no config where mj looked. Run `mj setup`, or name one with `-c`. mj never "
@@ -71,7 +70,6 @@ class Rule(Enum):
         "A file, a profile's sources or the number of sessions is past one of mj's limits. The "
         "message names the limit.",
     )
-
     HOME_MISSING = (
         "MJ201 error home not found",
         "A profile's `home` is not a folder on this machine. Its sessions are left as they are."
@@ -130,7 +128,6 @@ class Rule(Enum):
         "The harness runs without its home, so the profile works, but nothing is staged from "
         "there. Create the folder to keep instructions in it.",
     )
-
     SECRET_UNSET = (
         "MJ301 error key or secret not set",
         "A key that the profile needs is unset or blank in the environment or in secrets.toml. "
@@ -221,7 +218,6 @@ class Rule(Enum):
         "renew it signs the other out, and a second use can revoke both. Sign in afresh in one,"
         " or give both profiles the same home.",
     )
-
     NO_CATALOG = (
         "MJ401 error no model catalog",
         "A custom provider's list of models could not be fetched, and none is cached. Without "
@@ -246,7 +242,6 @@ class Rule(Enum):
         "The provider offers more than 50 models, and the profile has no `models` list to say "
         "which ones are in use.",
     )
-
     OTHER_CONFIG = (
         "MJ501 error state belongs to another config",
         "This project was last applied from another path, such as a second clone. Two sources "
@@ -314,6 +309,10 @@ class Rule(Enum):
     GIT_FAILED = (
         "MJ515 error git failed",
         "A git command that mj needs did not succeed.",
+    )
+    RECORD_SKIPPED = (
+        "MJ602 warning usage record not read",
+        "A record of a conversation could not be read, so the totals may be too low.",
     )
     BAD_TEMPLATE = (
         "MJ701 error template does not render",

@@ -19,6 +19,7 @@ from mj.reconciler.state import Recorded
 from mj.renderers.harnesses import harness_for
 from mj.renderers.logins import load_record
 from mj.schema.diagnostics import Diagnostic, Rule, fault, suggest
+from mj.workflows.accounts.usage import remember
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ def collect(project: Project, garbage: list[Garbage]) -> tuple[list[Garbage], li
     logins = Logins(project).sync(
         {project.home(home): Claim((), retiring=True) for home in stopped}
     )
+    remember(project, [item.row for item in garbage])
     deleted, diagnostics = [], logins.diagnostics
     with project.writing():
         now = project.state.sessions()

@@ -1,0 +1,56 @@
+"""Kimi Code's wire logs, one for each agent of a conversation."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mj.renderers.harnesses.records.base import (
+    Finding,
+    Records,
+    Request,
+    Setup,
+    Tokens,
+    counts,
+    key_of,
+    label,
+    lacks,
+    moment,
+)
+from mj.schema.values import Table, lookup, table_at
+
+_COUNTS = ("inputOther", "inputCacheRead", "inputCacheCreation", "output")
+
+
+class KimiRecords(Records):
+    folders = ("sessions",)
+    endings = ("/wire.jsonl",)
+    usage_words = (b'"usage.record"', b'"step.')
+    settings_file = ("config.toml", "toml")
+
+    def usage(self, record: Table, memory: Table, setup: Setup) -> Iterator[Finding]:
+        event = table_at(record, "event")
+        if event.get("type") == "step.begin":
+            memory |= {"step": label(event.get("uuid")), "last": None}
+        elif record.get("type") == "usage.record":
+            usage, at = record["usage"], moment(record.get("time"))
+            used, alias = counts(usage, *_COUNTS), label(record.get("model"))
+            # The record has no id. A fork copies it with its time and its step.
+            key = key_of("kimi", memory.get("step"), record.get("agentId"), at, used)
+            memory["last"] = [key, at, alias, used, lacks(usage, "inputOther", "output")]
+            yield _request(memory["last"], setup)
+        elif event.get("type") == "step.end" and memory.get("last"):
+            # Only this names the model, where the record has an alias that may since have changed.
+            same = counts(table_at(event, "usage"), *_COUNTS) == memory["last"][3]
+            if same and (model := label(event.get("model"))):
+                yield _request(memory["last"], setup)._replace(model=model, rank=1)
+
+
+def _request(last: list[Any], setup: Setup) -> Request:
+    key, at, alias, used, partial = last
+    entry = table_at(setup.settings, "models", alias)
+    name = label(entry.get("provider"))
+    provider = label(lookup(setup.settings, "providers", name, "base_url")) or name
+    model = label(entry.get("model")) or alias
+    return Request(key, at, model, provider, Tokens(*used), partial=partial)
+
+
+RECORDS = KimiRecords()

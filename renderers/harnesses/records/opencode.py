@@ -1,0 +1,74 @@
+"""OpenCode's database of messages."""
+
+import json
+from collections.abc import Iterator
+
+from mj.renderers.harnesses.opencode import HARNESS
+from mj.renderers.harnesses.records.base import (
+    Finding,
+    Records,
+    Request,
+    Setup,
+    Tally,
+    Tokens,
+    counts,
+    key_of,
+    label,
+    lacks,
+    moment,
+)
+from mj.schema.values import Table, table_at
+
+# A fork copies its parent's messages under new ids, and leaves them out of its own totals.
+_MESSAGES = """
+select m.rowid as number, m.time_updated, session_id, seq,
+  s.fork_session_id is not null and m.time_created < s.time_created as inherited,
+  case when json_valid(data) then json_extract(data, '$.time', '$.model', '$.tokens') end as facts
+from session_message m join session_v2 s on s.id = session_id
+where type != 'user' and (m.rowid > :number or m.time_updated >= :since)
+"""
+_SESSIONS = """
+select id as session_id, time_updated, tokens_input as input, tokens_output as output,
+  tokens_reasoning as reasoning, tokens_cache_read as read, tokens_cache_write as write
+from session_v2
+"""
+# Two processes need not commit in the order of their clocks.
+_OVERLAP_MS = 60_000
+
+
+def _tokens(used: Table, cache: Table) -> Tokens:
+    fresh, output, reasoning = counts(used, "input", "output", "reasoning")
+    read, written = counts(cache, "read", "write")
+    return Tokens(fresh, read, written, output + reasoning)
+
+
+class OpenCodeRecords(Records):
+    database = HARNESS.login_database
+
+    def usage_queries(self, memory: Table) -> list[tuple[str, Table]]:
+        seen = {"number": memory.get("number", 0), "since": memory.get("since", 0) - _OVERLAP_MS}
+        return [(_SESSIONS, {}), (_MESSAGES, seen)]
+
+    def usage(self, record: Table, memory: Table, setup: Setup) -> Iterator[Finding]:
+        conversation = key_of("opencode", record["session_id"])
+        if "facts" not in record:
+            at = moment(record["time_updated"])
+            yield Tally(conversation, conversation, at, "", "", _tokens(record, record))
+            return
+        memory["number"] = max(memory.get("number", 0), record["number"])
+        memory["since"] = max(memory.get("since", 0), record["time_updated"])
+        times, model, used = (table_at(part) for part in json.loads(record["facts"]))
+        if used:
+            tokens = _tokens(used, table_at(used, "cache"))
+            yield Request(
+                key_of("opencode", times.get("created"), record["seq"], model.get("id"), tokens),
+                moment(times.get("created")),
+                label(model.get("id")),
+                label(model.get("providerID")),
+                tokens,
+                partial=lacks(used, "input", "output"),
+                conversation=None if record["inherited"] else conversation,
+            )
+
+
+RECORDS = OpenCodeRecords()

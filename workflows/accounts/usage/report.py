@@ -1,0 +1,169 @@
+"""The index summed up by session or profile, model and stretch of time."""
+
+import sqlite3
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cache
+
+from mj.reconciler.project import Project
+from mj.schema.diagnostics import Diagnostic, Rule, fault, suggest
+from mj.workflows.accounts.usage import index
+from mj.workflows.accounts.usage.indexing import update
+from mj.workflows.accounts.usage.prices import PER_DOLLAR
+
+_QUARTER = 900
+TRAILING = {"hourly": 3600, "daily": 86400, "weekly": 7 * 86400, "monthly": 30 * 86400}
+# Each names the stretch of local time that holds a moment.
+_CALENDAR: dict[str, Callable[[datetime], str]] = {
+    # With its offset, since one hour comes twice when the clocks go back.
+    "hour": lambda at: at.replace(minute=0).isoformat(timespec="minutes"),
+    "day": lambda at: f"{at:%Y-%m-%d}",
+    "week": lambda at: f"{at - timedelta(at.weekday()):%Y-%m-%d}",
+    "month": lambda at: f"{at:%Y-%m}",
+}
+_SUMS = ("input", "cache_read", "cache_write", "output", "partial", "requests", "unpriced", "cost")
+_EACH_REQUEST = """(
+select at, session, profile, model, input, cache_read, cache_write, output, partial,
+  1 as requests, cost is null as unpriced, coalesce(cost, 0) as cost from requests)
+"""
+
+
+@dataclass(frozen=True)
+class Question:
+    sessions: Sequence[str] = ()
+    profiles: Sequence[str] = ()
+    # One of TRAILING.
+    period: str | None = None
+    # Local time. `until` is left out.
+    since: datetime | None = None
+    until: datetime | None = None
+    # "hour", "day", "week" or "month".
+    split: str | None = None
+    by_profile: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    period: str | None
+    session: str | None
+    profile: str | None
+    model: str | None
+    input_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    cost_usd: float | None
+    # The real figures may be higher.
+    partial: bool
+    unpriced: bool
+
+
+@dataclass(frozen=True)
+class Report:
+    rows: list[Row]
+    total: Row
+    diagnostics: list[Diagnostic]
+
+
+# Period, session, profile and model.
+_Group = tuple[str | None, str | None, str | None, str | None]
+
+
+def report(
+    project: Project,
+    question: Question,
+    on_wait: Callable[[], None] | None = None,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Report:
+    homes = list(project.state.sessions().values())
+    known = {(row.id.session, row.profile) for row in homes}
+    known |= {(session.id, session.profile) for session in project.config.sessions.values()}
+    groups: dict[_Group, Counter[str]] = {}
+    diagnostics = []
+    if homes or index.path_of(project).exists():
+        with index.opened(project, on_wait) as database:
+            # All of them, or the question would decide to whom a copied conversation goes.
+            diagnostics = update(database, project, homes, on_progress)
+            groups = _groups(database, question)
+            if question.sessions or question.profiles:
+                known.update(database.execute("select distinct session, profile from quarters"))
+    _check("session", question.sessions, {session for session, _ in known})
+    _check("profile", question.profiles, {name for _, name in known} | {*project.config.profiles})
+    total: Counter[str] = Counter()
+    for sums in groups.values():
+        total.update(sums)
+    rows = [_row(group, groups[group]) for group in _in_order(groups)]
+    return Report(rows, _row((None, None, None, None), total), diagnostics)
+
+
+def _check(what: str, names: Iterable[str], known: set[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise fault(Rule.UNKNOWN_NAME, f"there is no {what} `{name}`", suggest(name, known))
+
+
+def _groups(database: sqlite3.Connection, question: Question) -> dict[_Group, Counter[str]]:
+    """In the order of time, if it is split by time."""
+    since = question.since.timestamp() if question.since else 0
+    until = question.until.timestamp() if question.until else _QUARTER << 32
+    if question.period:
+        since = max(since, time.time() - TRAILING[question.period])
+    table = _EACH_REQUEST if since % _QUARTER or until % _QUARTER else "quarters"
+    quarter = f"cast(at / {_QUARTER} as integer) * {_QUARTER}" if question.split else "null"
+    query = (
+        f"select {quarter} as quarter, session, profile, model,"
+        f" {', '.join(f'sum({name})' for name in _SUMS)} from {table}"
+        " where at >= ? and at < ? and requests group by 1, 2, 3, 4 order by 1"
+    )
+
+    @cache
+    def period(at: int) -> str | None:
+        if not question.split:
+            return None
+        return _CALENDAR[question.split](datetime.fromtimestamp(at).astimezone())
+
+    damaged = {name for (name,) in database.execute("select session from files where problem > ''")}
+    groups: dict[_Group, Counter[str]] = defaultdict(Counter)
+    for at, session, profile, model, *sums in database.execute(query, (since, until)):
+        if _among(session, question.sessions) and _among(profile, question.profiles):
+            group = groups[period(at), None if question.by_profile else session, profile, model]
+            group.update(dict(zip(_SUMS, sums, strict=True)))
+            group["partial"] += session in damaged
+    return groups
+
+
+def _among(name: str, wanted: Sequence[str]) -> bool:
+    return not wanted or name in wanted
+
+
+def _in_order(groups: dict[_Group, Counter[str]]) -> list[_Group]:
+    """Within a period the dearest session comes first, and within that its dearest model."""
+    periods = {name: n for n, name in enumerate(dict.fromkeys(group[0] for group in groups))}
+    costs: Counter[object] = Counter()
+    for group, sums in groups.items():
+        costs[group[:3]] += sums["cost"]
+    return sorted(
+        groups,
+        key=lambda g: (periods[g[0]], -costs[g[:3]], g[1] or "", g[2], -groups[g]["cost"], g[3]),
+    )
+
+
+def _row(group: _Group, sums: Counter[str]) -> Row:
+    period, session, profile, model = group
+    unpriced = 0 < sums["unpriced"] == sums["requests"]
+    return Row(
+        period,
+        session,
+        profile,
+        "unknown" if model == "" else model,
+        sums["input"],
+        sums["cache_read"],
+        sums["cache_write"],
+        sums["output"],
+        cost_usd=None if unpriced else sums["cost"] / PER_DOLLAR,
+        partial=sums["partial"] > 0 or 0 < sums["unpriced"] < sums["requests"],
+        unpriced=unpriced,
+    )
