@@ -90,8 +90,9 @@ def usage(
         _show_csv(found)
     elif not as_json:
         _show_table(found)
-    fields = {"rows": found.rows, "total": found.total}
-    options.finish(found.diagnostics, {**fields} if as_json else None)
+    options.finish(
+        found.diagnostics, {"rows": found.rows, "total": found.total} if as_json else None
+    )
 
 
 def _show_table(found: "Report") -> None:

@@ -53,3 +53,21 @@ def response(nth, name=None, at=AT, ordinal=None, turn="u1"):
     return event(
         "token_usage_record", at, ordinal, **ids, usage=used(), thread_token_usage=used(nth)
     )
+
+
+def stage(box, **kinds):
+    """Apply a profile of each name and kind. Returns their staged homes."""
+    box.config("".join(f'[profiles.{name}]\nkind = "{kind}"\n' for name, kind in kinds.items()))
+    box.apply()
+    return [box.data / "default/homes" / name / kind for name, kind in kinds.items()]
+
+
+def total(box, *args, **options):
+    """Of a report that has no warnings."""
+    report = box.json("usage", *args, **options)
+    assert report["diagnostics"] == []
+    return tokens(report["total"])
+
+
+def column(box, name, *args, by="model", **options):
+    return {row[by]: row[name] for row in box.json("usage", *args, **options)["rows"]}

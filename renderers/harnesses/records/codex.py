@@ -41,18 +41,14 @@ class CodexRecords(Records):
             memory |= _thread(payload, at)
         elif kind == "turn_context":
             memory |= {"model": label(payload.get("model")), "turn": label(payload.get("turn_id"))}
-        found: Iterator[Finding]
-        name = memory.get("provider", "")
+        name, own_from = memory.get("provider", ""), memory.get("own_from", 0)
         provider = label(lookup(setup.settings, "model_providers", name, "base_url")) or name
-        if kind == "token_usage_record":
-            found = _response(payload, at, provider, memory)
+        is_own = record.get("ordinal") is None or record["ordinal"] >= own_from
+        if kind == "token_usage_record" and is_own:
+            yield from _response(payload, at, provider, memory)
         elif kind == "event_msg" and payload.get("type") == "token_count" and payload.get("info"):
             found = _running_total(payload["info"], at, provider, memory)
-        else:
-            return
-        own_from = memory.get("own_from", 0)
-        is_own = record.get("ordinal", own_from) >= own_from
-        yield from (finding for finding in found if is_own or isinstance(finding, Mark))
+            yield from (finding for finding in found if is_own or isinstance(finding, Mark))
 
 
 def _thread(meta: Table, at: float | None) -> Table:

@@ -14,7 +14,7 @@ from mj.reconciler import transcripts
 from mj.reconciler.host import records, safe
 from mj.reconciler.host.records import Stamp
 from mj.reconciler.project import Project
-from mj.reconciler.state import Recorded
+from mj.reconciler.state import HomeId, Recorded
 from mj.reconciler.transcripts import Bookmark
 from mj.renderers.harnesses.records import records_for
 from mj.renderers.harnesses.records.base import MALFORMED, Finding, Records, Setup
@@ -101,10 +101,14 @@ def _parse(line: bytes) -> Table:
 
 def remember(project: Project, rows: Iterable[Recorded]) -> list[Diagnostic]:
     """Index these homes, so that their usage outlives them."""
-    if not (rows := list(rows)):
+    if not (wanted := {row.id for row in rows if records_for(row.id.kind)}):
         return []
+    # With their like, since one of those may be where a copied conversation was held.
+    kinds = {home.kind for home in wanted}
+    alike = [row for row in project.state.sessions().values() if row.id.kind in kinds]
     with index.opened(project) as database:
-        return update(database, project, rows)
+        warnings = update(database, project, alike)
+    return [warning for home, warning in warnings.items() if home in wanted]
 
 
 def update(
@@ -112,7 +116,8 @@ def update(
     project: Project,
     rows: list[Recorded],
     on_progress: Callable[[int, int], None] = lambda done, total: None,
-) -> list[Diagnostic]:
+) -> dict[HomeId, Diagnostic]:
+    """Returns a warning for each home in which something could not be read."""
     homes = [_Home(project, row, layout) for row in rows if (layout := records_for(row.id.kind))]
     changed = [(home, *file) for home in homes for file in _changed(database, home)]
     # A copy is younger than its original, so the session that made a request sees it first.
@@ -125,7 +130,7 @@ def update(
             database.commit()
             committed = time.monotonic()
     settle(database)
-    return [warning for home in homes for warning in _warnings(database, home)]
+    return {home.row.id: warning for home in homes if (warning := _warning(database, home))}
 
 
 def _changed(database: sqlite3.Connection, home: _Home) -> list[tuple[str, Stamp | None]]:
@@ -163,16 +168,16 @@ def _read(database: sqlite3.Connection, home: _Home, path: str, stamp: Stamp | N
     )
 
 
-def _warnings(database: sqlite3.Connection, home: _Home) -> Iterator[Diagnostic]:
-    """One for each home at most."""
+def _warning(database: sqlite3.Connection, home: _Home) -> Diagnostic | None:
     query = (
         "select min(path), problem, line, count(*) from files"
         " where session = ? and kind = ? and problem is not null"
     )
     path, problem, line, count = database.execute(query, home.row.id).fetchone()
-    if count:
-        cause = f"the usage of `{home.row.id.session}` may be too low, because {problem}"
-        cause += f", with faults in {count:,} files in all" if count > 1 else ""
-        remedy = "Everything else is counted. Repair or remove it to end this warning."
-        place = Place(Path(home.path, os.fsdecode(path)), line)
-        yield Diagnostic(Rule.RECORD_SKIPPED, cause, remedy, place, home.row.profile)
+    if not count:
+        return None
+    cause = f"the usage of `{home.row.id.session}` may be too low, because {problem}"
+    cause += f"; {count:,} files have such faults" if count > 1 else ""
+    remedy = "Everything else is counted. Repair or remove it to end this warning."
+    place = Place(Path(home.path, os.fsdecode(path)), line)
+    return Diagnostic(Rule.RECORD_SKIPPED, cause, remedy, place, home.row.profile)

@@ -82,11 +82,11 @@ def report(
     known = {(row.id.session, row.profile) for row in homes}
     known |= {(session.id, session.profile) for session in project.config.sessions.values()}
     groups: dict[_Group, Counter[str]] = {}
-    diagnostics = []
+    warnings = {}
     if homes or index.path_of(project).exists():
         with index.opened(project, on_wait) as database:
             # All of them, or the question would decide to whom a copied conversation goes.
-            diagnostics = update(database, project, homes, on_progress)
+            warnings = update(database, project, homes, on_progress)
             groups = _groups(database, question)
             if question.sessions or question.profiles:
                 known.update(database.execute("select distinct session, profile from quarters"))
@@ -96,6 +96,11 @@ def report(
     for sums in groups.values():
         total.update(sums)
     rows = [_row(group, groups[group]) for group in _in_order(groups)]
+    diagnostics = [
+        warning
+        for home, warning in warnings.items()
+        if _among(home.session, question.sessions) and _among(warning.profile, question.profiles)
+    ]
     return Report(rows, _row((None, None, None, None), total), diagnostics)
 
 
@@ -135,7 +140,7 @@ def _groups(database: sqlite3.Connection, question: Question) -> dict[_Group, Co
     return groups
 
 
-def _among(name: str, wanted: Sequence[str]) -> bool:
+def _among(name: str | None, wanted: Sequence[str]) -> bool:
     return not wanted or name in wanted
 
 
