@@ -130,6 +130,7 @@ def update(
             database.commit()
             committed = time.monotonic()
     settle(database)
+    database.commit()
     return {home.row.id: warning for home in homes if (warning := _warning(database, home))}
 
 

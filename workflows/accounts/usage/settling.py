@@ -78,4 +78,4 @@ def _price(database: sqlite3.Connection) -> None:
                 for key, model, provider, at, remainder, *used in batch
             ],
         )
-    database.commit()
+        database.commit()
