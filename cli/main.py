@@ -13,6 +13,7 @@ from mj.cli import (
     authoring,
     declaring,
     doctor,
+    harness,
     inspecting,
     planning,
     running,
@@ -68,6 +69,7 @@ app.command("new")(sessions.new)
 app.command("close")(sessions.close)
 app.command("login")(sessions.login)
 app.command("usage")(usage.usage)
+app.add_typer(harness.app, name="harness")
 app.command("import")(sessions.import_conversations)
 app.command("export")(sessions.export_conversations)
 app.command("shim")(sessions.shim)

@@ -314,6 +314,15 @@ class Rule(Enum):
         "MJ602 warning usage record not read",
         "A record of a conversation could not be read, so the totals may be too low.",
     )
+    NO_RUNTIME = (
+        "MJ603 error pinned harness not installed",
+        "A harness or ACP bridge that the profile pins could not be resolved or installed.",
+    )
+    TAMPERED = (
+        "MJ604 error package does not match its pin",
+        "A download does not have the hash that mj.lock or the config gives for it. It is thrown "
+        "away, and nothing of it runs.",
+    )
     BAD_TEMPLATE = (
         "MJ701 error template does not render",
         "An instruction template has a syntax error, uses a name that is not defined, or includes "

@@ -12,6 +12,7 @@ from mj.schema.declarations import Fetched, Include, Pin, Skills
 from mj.schema.desired import Verb
 from mj.schema.diagnostics import Fault, Rule, fault, suggest
 from mj.schema.values import Key, Table, table_at
+from mj.workflows.accounts import runtimes
 from mj.workflows.authoring.appending import rewrite
 
 
@@ -36,6 +37,7 @@ def lock(project: Project, names: Sequence[str], *, update: bool) -> list[Moved]
 
     pinner = _Pinner(project, is_to_move)
     sections = pinner.pins()
+    sections["runtimes"] = runtimes.pins(project, table_at(old.value, "runtimes"), is_to_move)
     known = {name for pins in sections.values() for name in pins}
     for name in set(names) - known - {name.partition("/")[0] for name in known}:
         raise fault(Rule.UNKNOWN_NAME, f"nothing is pinned as `{name}`", suggest(name, known))
