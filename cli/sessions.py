@@ -144,29 +144,39 @@ def collect_garbage(
     config: ConfigOption = None,
     as_json: Json = False,
 ) -> None:
-    """Delete retired homes with their conversations. It shows them and asks first."""
+    """Delete retired homes with their conversations, and unused runtimes. It asks first."""
     from rich.filesize import decimal
 
     from mj.workflows import collect
+    from mj.workflows.accounts import runtimes
 
     with options.reporting(as_json, "deleted"):
         project = options.open_project(context, config)
         garbage = collect.find(project, sessions or [], everything=everything)
+        unused = [] if sessions else runtimes.unused(project)
         for item in garbage:
             lines = [f"{decimal(size):>10}  {path}" for path, size in item.folders.items()]
             made = ", ".join(f"{name} ({plural(n, 'file')})" for name, n in item.made_there.items())
             lines += [f"{'':>10}  with what it made or learnt in: {made}"] if made else []
             terminal.show(([line] for line in lines), err=as_json)
-        if garbage and not yes:
-            question = f"Delete {plural(len(garbage), 'home')}, conversations and memory included?"
+        for one in unused:
+            terminal.say(f"{decimal(one.bytes):>10}  {one.path} ({one.name})", err=as_json)
+        if (garbage or unused) and not yes:
+            warning = ", conversations and memory included" if garbage else ""
+            question = f"Delete {_counted(len(garbage), len(unused))}{warning}?"
             terminal.confirm(question, "Pass --yes.")
         deleted, diagnostics = collect.collect(project, garbage) if garbage else ([], [])
-    rows = [{"id": item.row.id.session, "bytes": sum(item.folders.values())} for item in deleted]
+        removed = runtimes.collect(unused)
+    sizes = [sum(item.folders.values()) for item in deleted]
+    rows = [{"id": d.row.id.session, "bytes": size} for d, size in zip(deleted, sizes, strict=True)]
     if not as_json:
-        freed = decimal(sum(size for item in deleted for size in item.folders.values()))
-        terminal.say(
-            f"Deleted {plural(len(deleted), 'home')}, {freed}." if garbage else "Nothing to delete."
-        )
-    options.finish(
-        diagnostics, {"deleted": rows} if as_json else None, failed=len(deleted) < len(garbage)
-    )
+        freed = decimal(sum(sizes) + sum(one.bytes for one in removed))
+        done = f"Deleted {_counted(len(deleted), len(removed))}, {freed}."
+        terminal.say(done if garbage or unused else "Nothing to delete.")
+    fields: dict[str, object] = {"deleted": rows, "runtimes": removed}
+    options.finish(diagnostics, fields if as_json else None, failed=len(deleted) < len(garbage))
+
+
+def _counted(homes: int, runtimes: int) -> str:
+    counts = [plural(homes, "home")] if homes or not runtimes else []
+    return " and ".join(counts + ([plural(runtimes, "runtime")] if runtimes else []))

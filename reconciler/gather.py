@@ -13,6 +13,7 @@ from mj.reconciler.host import credentials, fingerprints
 from mj.reconciler.programs import find_program
 from mj.reconciler.project import Project
 from mj.renderers.draft import Draft
+from mj.renderers.runtimes import pins_of
 from mj.schema.diagnostics import Fault, Rule, fault
 from mj.schema.documents import unreadable
 from mj.schema.facts import CatalogRequest, Facts, Network
@@ -24,10 +25,10 @@ _FETCH_SECONDS_WITH_CACHE = 2
 
 def gather(project: Project, drafts: Sequence[Draft], network: Network) -> list[Facts | Fault]:
     """Providers are asked side by side."""
-    prompt = _codex_prompt(project, drafts)
+    prompts = _codex_prompts(project, [draft for draft in drafts if draft.needs.codex_prompt])
 
     def facts_for(draft: Draft) -> Facts | Fault:
-        facts = Facts(codex_prompt=prompt)
+        facts = Facts(codex_prompt=prompts.get(draft.name))
         try:
             if draft.needs.catalog and network is Network.FAMILIAR:
                 facts.unfamiliar_provider = _has_moved(project, draft, draft.needs.catalog)
@@ -101,16 +102,31 @@ def _host(url: str) -> str:
     return "the provider"
 
 
-def _codex_prompt(project: Project, drafts: Sequence[Draft]) -> str | None:
+def _codex_prompts(project: Project, asking: Sequence[Draft]) -> dict[str, str | None]:
     """The recorded Codex is asked before the one on PATH, so that every caller gets one answer."""
-    if not (asking := [draft for draft in drafts if draft.needs.codex_prompt]):
-        return None
+    if not asking:
+        return {}
     name = "codex-prompt.json"
-    known = caches.read(project, name)
     search_path = asking[0].variables.get("PATH") or project.environ.get("PATH", "")
-    program = known.get("program")
+    program = caches.read(project, name).get("program")
     if not (program and os.path.exists(program)):
         program = find_program("codex", search_path)
+    shared = _codex_prompt(project, name, program, search_path)
+
+    def of_pinned(profile: str) -> str | None:
+        with suppress(Fault):
+            if pin := pins_of(project.config, profile).get("harness"):
+                from mj.reconciler.runtimes import installed_program
+
+                program = installed_program(project, pin)
+                return _codex_prompt(project, f"codex-prompt-{profile}.json", program, search_path)
+        return None
+
+    return {draft.name: of_pinned(draft.name) or shared for draft in asking}
+
+
+def _codex_prompt(project: Project, name: str, program: str | None, search_path: str) -> str | None:
+    known = caches.read(project, name)
     if program and (stamp := list(fingerprints.stamp(os.stat(program)))) != known.get("stamp"):
         from mj.providers.codex import bundled_prompt
 

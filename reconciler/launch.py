@@ -2,10 +2,10 @@
 
 import os
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from mj.reconciler import nesting
+from mj.reconciler import nesting, runtimes
 from mj.reconciler.compiled import Compiled
 from mj.reconciler.host import credentials, locks
 from mj.reconciler.programs import find_program
@@ -13,14 +13,29 @@ from mj.reconciler.project import Project
 from mj.reconciler.state import HomeId
 from mj.renderers.harnesses import harness_for
 from mj.renderers.harnesses.base import Harness
+from mj.renderers.harnesses.packages import SOURCES
+from mj.renderers.runtimes import PINNED_VARIABLE, how_to_install, is_offered
 from mj.schema.bundles import reaches
-from mj.schema.diagnostics import Fault, Rule, fault, has_errors
+from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault, has_errors
+from mj.schema.facts import Network
 from mj.schema.locations import CONFIG_FILE
 from mj.schema.masking import Masker, is_credential_name
 from mj.schema.values import strings_in
 
 
-def environment(project: Project, home: HomeId, compiled: Compiled, cwd: Path) -> dict[str, str]:
+class Offer(Fault):
+    """A program is neither pinned nor on PATH, and mj can install the one it was tested with."""
+
+
+def environment(
+    project: Project,
+    home: HomeId,
+    compiled: Compiled,
+    cwd: Path,
+    network: Network = Network.AS_NEEDED,
+    on_install: Callable[[str], None] | None = None,
+) -> dict[str, str]:
+    """Installs what the profile pins, and leases it to this process and its child."""
     desired, config = compiled.desired, project.config
     launch = compiled.harness.launch(desired, Path(project.home(home)), cwd)
     if has_errors(launch.diagnostics):
@@ -37,9 +52,8 @@ def environment(project: Project, home: HomeId, compiled: Compiled, cwd: Path) -
     variables = {name: value for name, value in project.environ.items() if name not in dropped}
     variables |= desired.launch_variables() | launch.variables
     variables |= own_variables(project, home)
-    return variables | nesting.record(
-        project.environ, variables, own | {*desired.variables, *desired.deferred}
-    )
+    variables, _ = runtimes.lease(project, desired.profile, variables, network, on_install)
+    return variables | nesting.record(project.environ, variables, own | {*desired.variables, *desired.deferred})
 
 
 def own_variables(project: Project, home: HomeId) -> dict[str, str]:
@@ -74,8 +88,16 @@ def harness_command(harness: Harness, variables: dict[str, str], *, acp: bool) -
         raise fault(Rule.CANNOT_LAUNCH, cause, "Pass --acp, from an editor that speaks ACP.")
     name, *arguments = harness.acp_command if acp or not harness.command else (harness.command,)
     if (program := find_program(name, variables.get("PATH", ""))) is None:
-        remedy = f"Install {harness.title}, or set PATH in the profile's `environment`."
-        raise fault(Rule.CANNOT_LAUNCH, f"`{name}` is not on PATH", remedy)
+        cause = f"`{name}` is not on PATH"
+        if PINNED_VARIABLE in variables and name != harness.command:
+            remedy = "Pin it too, with `bridge_version` on the profile and `mj lock`."
+            raise fault(Rule.CANNOT_LAUNCH, cause, remedy)
+        remedy = how_to_install(harness, name, variables.get("MJ_SESSION_ID", "PROFILE"))
+        absent = Diagnostic(Rule.CANNOT_LAUNCH, cause, remedy)
+        raise Offer(absent) if is_offered(harness, name) else Fault(absent)
+    if runtimes.is_pinned_program(program):
+        runtimes.check_node(program, variables["PATH"])
+        arguments += () if acp else SOURCES[harness.kind].arguments
     return [program, *arguments]
 
 

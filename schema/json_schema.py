@@ -43,6 +43,14 @@ _HELP = {
         "directories": "`mj run` with no name picks this profile below these.",
         "codex_profile": "Merges NAME.config.toml, as `codex -p NAME` does.",
         "guardian_review_model": "`newest-flash`, `session` or a model's slug.",
+        "version": 'Pins the harness: an exact version, a range or "latest". Then run `mj lock`.',
+        "bridge_version": "Pins the ACP bridge. Default: the version that mj was tested with.",
+        "download": "Pins the harness to a file for each platform, in place of its npm package.",
+    },
+    "Download": {
+        "url": "The program, or an archive that holds it.",
+        "sha256": "Of the file as it is served.",
+        "program": "The program's path in the archive, if it is not named as the harness is.",
     },
     "SessionGroup": {
         "profile": "The profile to stage.",

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from mj.schema.runtimes import Download, Platforms, Wanted
 from mj.schema.secrets import Environment
 from mj.schema.validation import Model, Text, invalid, must
 
@@ -76,6 +77,9 @@ class Profile(Model):
     directories: list[PathText] = Field(default_factory=list)
     codex_profile: CodexProfileName | None = None
     guardian_review_model: Text | None = None
+    version: Wanted | None = None
+    bridge_version: Wanted | None = None
+    download: dict[Platforms, Download] = Field(default_factory=dict)
 
     # Mjolnir's keys, which are checked and have no effect on a local session.
     aws: AwsRole | None = None

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from mj.reconciler import runtimes
 from mj.reconciler.compiled import Outcome
 from mj.reconciler.plan import Plan, SessionPlan
 from mj.reconciler.programs import find_program
@@ -14,8 +15,9 @@ from mj.reconciler.survey import Survey
 from mj.renderers import compiler
 from mj.renderers.draft import Draft, Surroundings
 from mj.renderers.harnesses import harness_for
+from mj.renderers.runtimes import how_to_install, pins_of
 from mj.schema.config import Config
-from mj.schema.diagnostics import Diagnostic, Place, Rule, not_checked
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, not_checked
 from mj.schema.facts import Network
 from mj.workflows.doctor import credentials
 from mj.workflows.doctor.declared import add_pins
@@ -47,7 +49,7 @@ def add_machine(
         if draft is None:
             add_profile(report, name, found, None, "")
             continue
-        found += _installed(draft)
+        found += [*_programs(project, draft), *_home_to_come(draft)]
         add_profile(report, name, found, draft, f"from {draft.home}")
         report.add(f"harness.{name}.outside", f"Profile {name}", _loaded_from_outside(draft))
         own = (entry for entry in plan.sessions if entry.profile == name and entry.compiled)
@@ -61,13 +63,28 @@ def add_machine(
     _add_targets(report, around)
 
 
-def _installed(draft: Draft) -> Iterator[Diagnostic]:
+def _programs(project: Project, draft: Draft) -> Iterator[Diagnostic]:
     harness = harness_for(draft.profile.kind)
     command = harness.command or harness.acp_command[0]
-    if not find_program(command, {**draft.around.environ, **draft.variables}.get("PATH", "")):
-        cause = f"`{command}` is not on PATH"
-        remedy = f"Install {harness.title}, or set PATH in the profile's `environment`."
-        yield Diagnostic(Rule.NOT_INSTALLED, cause, remedy, draft.place("kind"))
+    search_path = {**draft.around.environ, **draft.variables}.get("PATH", "")
+    try:
+        if not (pin := pins_of(draft.around.config, draft.name).get("harness")):
+            if not find_program(command, search_path):
+                cause = f"`{command}` is not on PATH"
+                remedy = how_to_install(harness, command, draft.name)
+                yield Diagnostic(Rule.NOT_INSTALLED, cause, remedy, draft.place("kind"))
+        elif program := runtimes.installed_program(project, pin):
+            runtimes.check_node(program, search_path)
+        else:
+            cause = f"{pin} is pinned, and not installed yet"
+            remedy = f"Run `mj harness install {draft.name}`, or let `mj run` install it."
+            yield Diagnostic(Rule.NOT_INSTALLED, cause, remedy, draft.place("version"))
+    except Fault as failure:
+        yield from failure.diagnostics
+
+
+def _home_to_come(draft: Draft) -> Iterator[Diagnostic]:
+    harness = harness_for(draft.profile.kind)
     if harness.home_is_optional and draft.profile.home and not os.path.isdir(draft.home):
         cause = f"{draft.home} does not exist"
         remedy = "Create it if you want to keep instructions there."
