@@ -135,7 +135,7 @@ def installed(
                     remedy = f"Run `mj harness install {pin.profile}` with a network."
                     raise fault(Rule.NO_RUNTIME, cause, remedy, pin.place())
                 if on_install:
-                    on_install(str(pin))
+                    on_install(f"Installing {pin}...")
                 program = _install(project, pin, entry, again=again)
             _note_config(entry, project.config.path)
             yield program, held

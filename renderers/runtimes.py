@@ -4,6 +4,7 @@ import hashlib
 import json
 from base64 import b64encode
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -132,6 +133,13 @@ def pin_variables(pins: Mapping[Role, Pin]) -> dict[str, str]:
         for pin in pins.values()
     ]
     return {PINNED_VARIABLE: f"{', '.join(map(str, pins.values()))} ({digest(held)[:16]})"}
+
+
+def declared_pins(config: Config, name: str) -> dict[str, str]:
+    """For a plan. A faulty pin stops the launch, and does not keep the home from being staged."""
+    with suppress(Fault):
+        return pin_variables(pins_of(config, name))
+    return {}
 
 
 def digest(value: object) -> str:

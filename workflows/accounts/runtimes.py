@@ -213,9 +213,7 @@ def install(
             for pin in pins_of(project.config, name).values():
                 entry = runtimes.entry_of(project, pin)
                 again = network is Network.REFRESH and entry not in done
-                with runtimes.installed(
-                    project, pin, network, lambda what: tell(f"Installing {what}..."), again=again
-                ):
+                with runtimes.installed(project, pin, network, tell, again=again):
                     done.add(entry)
             rows += [row for row in _programs(project, name) if row.source != "path"]
         except Fault as failure:
