@@ -86,6 +86,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # Building the other commands' options would take a tenth of a short run.
     named = [command for command in app.registered_commands if [command.name] == sys.argv[1:2]]
+    app.registered_groups = [] if named else app.registered_groups
     app.registered_commands = named or app.registered_commands
     try:
         app(prog_name="mj")

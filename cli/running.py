@@ -1,5 +1,6 @@
 """`mj run` and `mj exec`."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -99,6 +100,9 @@ def _check_directory(project: "Project", name: str) -> None:
 
 def _launch(project: "Project", request: "Request") -> None:
     from mj.cli import news
+    from mj.reconciler.launch import Offer
+    from mj.schema.diagnostics import Fault
+    from mj.schema.facts import Network
     from mj.workflows.running import Dialogue, run
 
     def confirm(plan: "Plan") -> None:
@@ -112,6 +116,20 @@ def _launch(project: "Project", request: "Request") -> None:
             f"Review it with `mj apply {request.session}`.",
         )
 
-    raise typer.Exit(
-        run(project, request, Dialogue(confirm, news.announce, news.afterwards, terminal.waiting))
-    )
+    def tell(line: str) -> None:
+        terminal.say(line, err=True)
+
+    dialogue = Dialogue(confirm, news.announce, news.afterwards, terminal.waiting, tell)
+    try:
+        raise typer.Exit(run(project, request, dialogue))
+    except Offer as offer:
+        question = f"{offer}. Pin the version that mj was tested with in mj.lock, and install it?"
+        if request.network is Network.OFFLINE or not (
+            sys.stdin.isatty() and terminal.ask(question)
+        ):
+            raise
+    from mj.workflows.accounts.runtimes import install
+
+    if failures := install(project, [request.session], Network.AS_NEEDED, tell)[1]:
+        raise Fault(*failures)
+    raise typer.Exit(run(project.reopen(), request, dialogue))

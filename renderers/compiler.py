@@ -10,6 +10,7 @@ from mj.renderers.harnesses import harness_for
 from mj.renderers.harnesses.base import Harness
 from mj.renderers.mentions import stage_home_paths, stage_mentions
 from mj.renderers.repository import NOWHERE
+from mj.renderers.runtimes import declared_pins
 from mj.schema.desired import Desired, File
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, not_checked
 from mj.schema.documents import unreadable
@@ -98,7 +99,8 @@ def render(draft: Draft, facts: Facts) -> Desired:
         deferred=draft.deferred,
         removed=frozenset(draft.removed),
         key_variables=frozenset(harness.keys_among(draft, launched)),
-        declared={name: _steady_value(draft, value) for name, value in draft.environment.items()},
+        declared={name: _steady_value(draft, value) for name, value in draft.environment.items()}
+        | declared_pins(draft.around.config, draft.name),
         secrets=frozenset(draft.known_secrets()),
         policies=policy.bind(draft),
         sources=frozenset(draft.consulted | draft.walker.visited),

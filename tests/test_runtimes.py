@@ -15,6 +15,7 @@ from mj.renderers.harnesses.packages import SOURCES
 from mj.renderers.runtimes import check_pins, pinned_version, pins_of, recipe
 from mj.schema import loader, lockfile
 from tests.doctor.support import checks, faults
+from tests.support.live import until
 from tests.support.registry import HERE, Registry, program, tarball
 from tests.support.sandbox import MJ, write
 
@@ -304,3 +305,43 @@ def test_tested_versions_are_those_that_the_tests_install():
     tested = [p.tested for source in SOURCES.values() for p in source.packages.values() if p.tested]
     assert len(tested) == 6
     assert [version for version in tested if f"={version}\n" not in script] == []
+
+
+def test_run_installs_nothing_offline_and_says_when_it_installs(box, registry):
+    box.config(GROK + registry.download(SCRIPT))
+    assert "offline" in box.mj("run", "work", "--offline", status=1).stderr
+    assert registry.requests == []
+    assert "Installing grok" in box.mj("run", "work").stderr
+
+
+def test_changed_pin_is_reviewed_before_it_runs(box, registry):
+    box.config(GROK + registry.download(SCRIPT))
+    box.mj("run", "work")
+    box.config(GROK + 'version = "2.0.0"\n' + registry.download(program("of a branch")))
+    for flags in ((), ("--no-apply",)):
+        assert "mj apply work" in box.mj("run", "work", *flags, status=1).stderr
+    assert len(registry.requests) == 1
+    assert "$MJ_PINNED_COMMAND" in box.apply().stdout
+    assert box.mj("run", "work").stdout == "of a branch\n"
+
+
+def test_ci_finds_a_missing_pin(box):
+    opencode(box)
+    assert faults(checks(box, "--ci")) == [("MJ603", "config.toml", 3)]
+    lock_opencode(box)
+    assert faults(checks(box, "--ci")) == []
+
+
+def test_watch_follows_the_lock(box):
+    def is_applied():
+        return box.mj("plan", "--check", status=None).returncode == 0
+
+    opencode(box)
+    lock_opencode(box)
+    with start(box, "watch") as watch:
+        try:
+            until(is_applied)
+            lock_opencode(box, more={"package": "more@1.0.0", "integrity": f"sha512-{'B' * 86}=="})
+            until(is_applied)
+        finally:
+            watch.terminate()

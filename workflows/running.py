@@ -45,6 +45,7 @@ class Dialogue:
     # The terminal is the child's while it runs, so news comes after it has ended.
     tell: Callable[[News], None]
     on_wait: Callable[[], None]
+    on_install: Callable[[str], None] | None = None
 
 
 def run(project: Project, request: Request, dialogue: Dialogue) -> int:
@@ -67,7 +68,9 @@ def run(project: Project, request: Request, dialogue: Dialogue) -> int:
     if not request.apply:
         claims = {home: replace(claim, slots=None) for home, claim in claims.items()}
     survey.add_logins(plan, Logins(project).sync(claims, renew=renew))
-    variables = launch.environment(project, entry.home, entry.compiled, Path.cwd())
+    variables = launch.environment(
+        project, entry.home, entry.compiled, Path.cwd(), request.network, dialogue.on_install
+    )
     harness, argv = entry.compiled.harness, list(request.arguments)
     if request.harness:
         argv = launch.harness_command(harness, variables, acp=request.acp) + argv

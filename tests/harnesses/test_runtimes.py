@@ -13,6 +13,7 @@ from tests.harnesses.conftest import TOOLS
 from tests.support.provider import REPLY
 from tests.support.registry import HERE, Registry, program
 from tests.support.sandbox import write
+from tests.support.terminal import on_terminal
 from tests.test_runtimes import CODEX, entries, start
 
 PACKAGES = SOURCES["codex"].packages
@@ -212,3 +213,11 @@ def test_real_pinned_opencode_opens_only_the_sessions_database(box, registry):
     box.mj("run", "work", "--", "auth", "list", "--standalone", env={"OPENCODE_DB": str(own)})
     assert not own.exists()
     assert (box.staged("work") / ".data/opencode/opencode.db").exists()
+
+
+def test_offer_on_a_terminal(box, registry):
+    publish_stand_ins(registry, TESTED)
+    box.config(CODEX)
+    on_terminal(box, "run", "work", typed="n\n", status=1)
+    assert not (box.repo / "mj.lock").exists()
+    assert f"\ncodex {TESTED}\n" in on_terminal(box, "run", "work", typed="y\ny\n\x04")

@@ -7,6 +7,7 @@ from pathlib import Path
 from mj.reconciler import nesting
 from mj.renderers import compiler
 from mj.renderers.draft import Surroundings
+from mj.renderers.runtimes import check_pins
 from mj.schema import loader, locations
 from mj.schema.config import Config
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, not_checked
@@ -88,6 +89,7 @@ def _add_repository(report: Report, around: Surroundings) -> None:
         if profile := config.profiles.get(name):
             found += compiler.check_table(name, around)
             if profile.enabled:
+                found += check_pins(config, name)
                 draft = hermetic.compile_profile(name, around)
             else:
                 found.append(not_checked("its files, as it is disabled"))
