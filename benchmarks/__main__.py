@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 import mj
-from benchmarks import commands, linting, usage, watching
+from benchmarks import commands, linting, quota, usage, watching
 from benchmarks.scene import PROGRAMS, TOOLS, Bench
 
 ROWS = {
@@ -25,6 +25,7 @@ ROWS = {
     "exec": commands.execute,
     "doctor": linting.doctor,
     "review": linting.review,
+    "quota": quota.quota,
     "watch-rotation": watching.rotation,
     "watch-edit": watching.edit,
     "watch-idle": watching.idle,

@@ -17,6 +17,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.support.sandbox import LOOPBACK_ONLY
+
 TOOLS = Path(os.environ.get("MJ_TOOLS") or Path(__file__).parents[1] / ".tools").resolve() / "bin"
 PROGRAMS = {
     "mj": Path(sys.executable).with_name("mj"),
@@ -66,6 +68,7 @@ class Shell:
             "LANG": "C.UTF-8",
             "MJ_CONFIG_DIR": str(root),
             "MJ_DATA_DIR": str(self.out / "mj/tree"),
+            **LOOPBACK_ONLY,
         }
         (root / "bin").mkdir()
         for name, program in (PROGRAMS | {n: shutil.which(n) for n in ("sync", "true")}).items():

@@ -16,6 +16,7 @@ from mj.cli import (
     harness,
     inspecting,
     planning,
+    quota,
     running,
     sessions,
     usage,
@@ -68,6 +69,7 @@ app.command("history")(inspecting.history)
 app.command("new")(sessions.new)
 app.command("close")(sessions.close)
 app.command("login")(sessions.login)
+app.command("quota")(quota.quota)
 app.command("usage")(usage.usage)
 app.add_typer(harness.app, name="harness")
 app.command("import")(sessions.import_conversations)

@@ -105,4 +105,7 @@ Sessions = Annotated[
     ),
 ]
 OneSession = Annotated[str, typer.Argument(metavar="SESSION", autocompletion=_session_names)]
-AnySession = Annotated[str | None, typer.Argument(metavar="SESSION", autocompletion=_session_names)]
+Candidates = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="SESSION", autocompletion=_session_names, help="Several, with --best."),
+]

@@ -10,7 +10,7 @@ from typer.core import TyperCommand
 from mj.cli import options, terminal
 from mj.cli.options import (
     Acp,
-    AnySession,
+    Candidates,
     ConfigOption,
     Offline,
     OneSession,
@@ -45,8 +45,11 @@ class WithArguments(TyperCommand):
 
 def run(
     context: typer.Context,
-    session: AnySession = None,
+    sessions: Candidates = None,
     config: ConfigOption = None,
+    best: Annotated[
+        bool, typer.Option("--best", help="Of several profiles, run the one with most quota left.")
+    ] = False,
     acp: Acp = False,
     anywhere: Annotated[
         bool,
@@ -60,10 +63,19 @@ def run(
     from mj.workflows.directories import default_session
     from mj.workflows.running import Request
 
+    if sessions and sessions[1:] and not best:
+        context.fail(
+            f"mj does not take `{sessions[1]}`. What is meant for the child goes after `--`."
+        )
     network = options.network(offline, refresh, familiar=True)
     with options.reporting():
         project = options.open_project(context, config)
-        name = session or default_session(project, Path.cwd())
+        if best:
+            from mj.cli.quota import choose
+
+            name = choose(project, sessions or [], network)
+        else:
+            name = sessions[0] if sessions else default_session(project, Path.cwd())
         if not anywhere:
             _check_directory(project, name)
         _launch(project, Request(name, context.meta["child"], True, acp, not no_apply, network))

@@ -24,6 +24,9 @@ def watch(
     interval: Annotated[
         float, typer.Option(min=0.1, metavar="SECONDS", help="Between two fetches of --git.")
     ] = 60,
+    quota_every: Annotated[
+        int, typer.Option(min=0, metavar="SECONDS", help="Time between quota samples; 0 for none.")
+    ] = 600,
     as_json: Json = False,
     offline: Offline = False,
 ) -> None:
@@ -33,6 +36,8 @@ def watch(
     from mj.reconciler.loop import Loop
     from mj.reconciler.news import News
     from mj.reconciler.survey import Survey
+    from mj.workflows.accounts.quota_sampler import Sampler
+    from mj.workflows.following import Follower
 
     if follow and offline:
         raise typer.BadParameter("--offline and --git exclude each other")
@@ -47,26 +52,23 @@ def watch(
     # Only this thread prints, so a reader that is slow or gone never holds up a login.
     inbox: SimpleQueue[News | int] = SimpleQueue()
     loop = Loop(survey, Terms("watch", unattended=True), inbox.put, lambda: inbox.put(1))
-    follower = None
-    if follow:
-        from mj.workflows.following import Follower
-
-        with options.reporting():
-            follower = Follower(project, loop, interval, inbox.put, lambda: inbox.put(1))
+    beside: list[Sampler | Follower] = [Sampler(survey, quota_every, inbox.put, lambda: inbox.put(1))]
+    with options.reporting():
+        beside += [Follower(project, loop, interval, inbox.put, lambda: inbox.put(1))] if follow else []
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, lambda *_: inbox.put(0))
     log.line("started", f"watching {project.config.path}")
     loop.start()
-    if follower:
-        follower.start()
+    for chore in beside:
+        chore.start()
     try:
         # A number is the status to exit with.
         while isinstance(status := _next(inbox), News):
             log.news(status)
     finally:
-        if follower:
-            follower.stop()
+        for chore in beside:
+            chore.stop()
         loop.stop()
     with suppress(OSError):  # After SIGHUP there may be no terminal.
         while not inbox.empty():

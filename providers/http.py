@@ -2,10 +2,14 @@
 
 import threading
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from mj.schema.documents import MAX_BYTES
 from mj.schema.version import VERSION
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
 
 class Unreachable(Exception):
@@ -21,6 +25,18 @@ class Unreachable(Exception):
 class Reply:
     status: int
     body: bytes
+    retry_after: str | None = None
+
+
+_LOADING = threading.Lock()
+
+
+@cache
+def _certificates() -> "SSLContext":
+    """Loading them costs more than a request does, so it is done once."""
+    import httpx
+
+    return httpx.create_ssl_context()
 
 
 def exchange(method: str, url: str, seconds: float, **request: Any) -> Reply:
@@ -32,8 +48,10 @@ def exchange(method: str, url: str, seconds: float, **request: Any) -> Reply:
     def call() -> None:
         headers = {"Accept": "application/json", "User-Agent": f"mj/{VERSION}"}
         try:
+            with _LOADING:
+                trusted = _certificates()
             with (
-                httpx.Client(headers=headers, timeout=seconds) as client,
+                httpx.Client(headers=headers, timeout=seconds, verify=trusted) as client,
                 client.stream(method, url, **request) as response,
             ):
                 body = bytearray()
@@ -42,7 +60,8 @@ def exchange(method: str, url: str, seconds: float, **request: Any) -> Reply:
                     if len(body) > MAX_BYTES:
                         outcome.append(Unreachable("the reply is over 16 MiB", sent=True))
                         return
-                outcome.append(Reply(response.status_code, bytes(body)))
+                wait = response.headers.get("Retry-After")
+                outcome.append(Reply(response.status_code, bytes(body), wait))
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             why = (
                 "its certificate is not trusted" if "CERTIFICATE" in str(error) else "no connection"

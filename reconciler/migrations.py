@@ -26,3 +26,16 @@ def format_1(db: Database) -> None:
         {"id": int, "at": str, "command": str, "git_commit": str, "sessions": str}, pk="id"
     )
     db.execute("pragma user_version = 1")
+
+
+@migrations()
+def format_2(db: Database) -> None:
+    """Mjolnir's own table, so that queries written for it run here."""
+    db.execute(
+        "create table quota_history (id integer primary key, identity text not null,"
+        " profile_id text not null, harness text not null,"
+        " sampled_at_epoch_seconds integer not null, body text not null check (json_valid(body)))"
+        + (" strict" if db.supports_strict else "")
+    )
+    db.table("quota_history").create_index(["profile_id", "sampled_at_epoch_seconds", "id"])
+    db.execute("pragma user_version = 2")

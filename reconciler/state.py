@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from mj.schema.diagnostics import Place, Rule, fault
 
-FORMAT = 1
+FORMAT = 2
 
 
 class HomeId(NamedTuple):
@@ -55,6 +55,15 @@ class Event:
     sessions: list[dict[str, Any]]
 
 
+@dataclass(frozen=True)
+class QuotaSample:
+    identity: str
+    profile_id: str
+    harness: str
+    sampled_at_epoch_seconds: int
+    body: dict[str, Any]
+
+
 class State:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -78,13 +87,16 @@ class State:
             raise fault(Rule.STATE_UNREADABLE, cause, "Upgrade mj.", Place(self.path))
         return found
 
-    def _select(self, *queries: str) -> list[list[Any]]:
+    def _select(self, *queries: str, since_format: int = 1) -> list[list[Any]]:
         if self.path.exists():
             with self._open() as database:
                 database.execute("begin")
-                if self._format(database):
+                if self._format(database) >= since_format:
                     return [database.execute(query).fetchall() for query in queries]
         return [[] for _ in queries]
+
+    def is_current(self) -> bool:
+        return any(self._select("select 1", since_format=FORMAT))
 
     def migrate(self) -> None:
         if not self.path.exists():
@@ -167,6 +179,27 @@ class State:
             "select at, command, git_commit, sessions from history order by id desc"
         )
         return (Event(at, command, commit, json.loads(body)) for at, command, commit, body in rows)
+
+    def add_quota(self, samples: Iterable[QuotaSample]) -> None:
+        rows = [vars(sample) | {"body": json.dumps(sample.body)} for sample in samples]
+        with self._open() as database:
+            database.executemany(
+                "insert into quota_history values"
+                " (null, :identity, :profile_id, :harness, :sampled_at_epoch_seconds, :body)",
+                rows,
+            )
+
+    def quota_since(self, seconds: int) -> Iterator[QuotaSample]:
+        """In the order of writing, and in batches: a year of them is large."""
+        last = 0
+        while rows := self._select(
+            "select id, identity, profile_id, harness, sampled_at_epoch_seconds as at, body"
+            f" from quota_history where id > {last:d} and at >= {seconds:d} order by id limit 2000",
+            since_format=2,
+        )[0]:
+            last = rows[-1][0]
+            for _, identity, profile, harness, at, body in rows:
+                yield QuotaSample(identity, profile, harness, at, json.loads(body))
 
 
 def _drop_unused_records(database: sqlite3.Connection) -> None:

@@ -75,6 +75,7 @@ class Profile(Model):
     auth: Literal["login", "api-key"] | None = None
     account: Text | None = None
     directories: list[PathText] = Field(default_factory=list)
+    quota: bool = True
     codex_profile: CodexProfileName | None = None
     guardian_review_model: Text | None = None
     version: Wanted | None = None

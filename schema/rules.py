@@ -310,6 +310,11 @@ class Rule(Enum):
         "MJ515 error git failed",
         "A git command that mj needs did not succeed.",
     )
+    QUOTA_UNKNOWN = (
+        "MJ601 warning quota not read",
+        "The provider did not say how much quota is left. The profile is still listed, with the "
+        "reason.",
+    )
     RECORD_SKIPPED = (
         "MJ602 warning usage record not read",
         "A record of a conversation could not be read, so the totals may be too low.",

@@ -55,3 +55,19 @@ def test_a_damaged_state_can_be_moved_away_without_loss(box):
     state.unlink()
     box.apply()
     assert (tree(home), set_aside(box)) == (FILES, [])
+
+
+@pytest.mark.parametrize(("number", "kept"), [(1, []), (2, ["old"])])
+def test_quota_history_is_kept_and_added_to(box, number, kept):
+    def sampled():
+        samples = box.json("quota", "--history", "--days", "36500")["samples"]
+        return sorted(sample["profile_id"] for sample in samples)
+
+    profile(box, "codex", FILES)
+    (box.data / "default").mkdir(parents=True)
+    run_sql(box, Path(__file__).with_name(f"state_format_{number}.sql").read_text())
+    run_sql(box, "delete from meta")
+    assert sampled() == kept
+    box.mj("quota")
+    assert sampled() == [*kept, "work"]
+    assert len(box.json("history")["history"]) == 2

@@ -1,12 +1,23 @@
 """A scratch machine: its own HOME, config, data dir and an otherwise empty environment."""
 
+import atexit
 import json
+import socket
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 MJ = str(Path(sys.executable).with_name("mj"))
+# Bound and never listening, so every connection to it is refused.
+_CLOSED = socket.socket()
+_CLOSED.bind(("127.0.0.1", 0))
+atexit.register(_CLOSED.close)
+# With these, a made-up login cannot reach a real provider.
+LOOPBACK_ONLY = {
+    "HTTPS_PROXY": f"http://127.0.0.1:{_CLOSED.getsockname()[1]}",
+    "NO_PROXY": "127.0.0.1,localhost",
+}
 
 
 def write(path, content, mode=None):
@@ -37,6 +48,7 @@ class Sandbox:
             "LANG": "C.UTF-8",
             "MJ_CONFIG_DIR": str(self.repo),
             "MJ_DATA_DIR": str(self.data),
+            **LOOPBACK_ONLY,
         }
         # Only named system tools are on PATH, so that no agent of this machine can be found.
         for tool in ("sh", "bash", "env", "git", "cat", "sleep", "touch", "true"):

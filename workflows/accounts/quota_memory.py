@@ -1,0 +1,75 @@
+"""The last answers of a service for one login, so that every mj keeps to the same limits."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+
+from mj.providers.quota.asking import Probe
+from mj.providers.quota.reading import HOUR, NotRead, RateLimited, Reading, SignedOut, Window
+from mj.reconciler.host import locks, safe
+from mj.reconciler.host.fingerprints import digest
+from mj.reconciler.project import Project
+from mj.workflows.accounts.quota_accounts import folder
+
+_LEAST_HOLD, _LONGEST_HOLD = 60, 6 * HOUR
+
+
+@dataclass
+class Memory:
+    # The last good reading.
+    reading: Reading = field(default_factory=Reading)
+    read_at: float | None = None
+    # The last request: its end, a keyed digest of its token, and how it failed.
+    asked_at: float = 0
+    token: str | None = None
+    error: str | None = None
+    remedy: str = ""
+    signed_out: bool = False
+    held_until: float = 0
+    refusals: int = 0
+
+    def is_held(self) -> bool:
+        # The upper bound is for a clock that has been put back.
+        return 0 < self.held_until - time.time() <= _LONGEST_HOLD + 1
+
+    def note(self, reading: Reading) -> None:
+        self.reading, self.read_at = reading, time.time()
+        self.error, self.signed_out, self.held_until, self.refusals = None, False, 0, 0
+
+    def note_failure(self, failure: NotRead, backoff: tuple[float, ...] = ()) -> None:
+        self.error, self.remedy = str(failure), failure.remedy
+        self.signed_out = isinstance(failure, SignedOut)
+        if isinstance(failure, RateLimited):
+            usual = backoff[min(self.refusals, len(backoff) - 1)]
+            wait = usual if failure.retry_after is None else failure.retry_after
+            self.held_until = time.time() + min(max(wait, _LEAST_HOLD), _LONGEST_HOLD)
+            self.refusals += 1
+
+
+def _name(project: Project, probe: Probe) -> str:
+    # Not by a login's token, or a renewal would end a hold.
+    whose = (probe.login[0].path, probe.login[1].account) if probe.login else probe.token
+    return digest(project.key, json.dumps([probe.url, whose]))
+
+
+def recall(project: Project, probe: Probe) -> Memory:
+    with suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
+        stored = json.loads(safe.read(folder(project), f"{_name(project, probe)}.json") or b"")
+        reading = stored.pop("reading")
+        windows = tuple(Window(**fields) for fields in reading.pop("windows"))
+        return Memory(Reading(windows, **reading), **stored)
+    return Memory()
+
+
+@contextmanager
+def remembering(project: Project, probe: Probe) -> Iterator[Memory]:
+    """Whoever wants the same answer meanwhile waits for this one."""
+    name = _name(project, probe)
+    with locks.exclusive(f"{folder(project)}/{name}.lock"):
+        memory = recall(project, probe)
+        before = asdict(memory)
+        yield memory
+        if (after := asdict(memory)) != before:
+            safe.replace(folder(project), f"{name}.json", json.dumps(after).encode(), durable=False)
