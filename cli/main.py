@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from mj.cli import (
+    accounts,
     authoring,
     declaring,
     doctor,
@@ -68,7 +69,8 @@ app.command("adopt")(declaring.adopt)
 app.command("history")(inspecting.history)
 app.command("new")(sessions.new)
 app.command("close")(sessions.close)
-app.command("login")(sessions.login)
+app.command("login")(accounts.login)
+app.command("models")(accounts.models)
 app.command("quota")(quota.quota)
 app.command("usage")(usage.usage)
 app.add_typer(harness.app, name="harness")

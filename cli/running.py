@@ -132,8 +132,16 @@ def _launch(project: "Project", request: "Request") -> None:
         terminal.say(line, err=True)
 
     dialogue = Dialogue(confirm, news.announce, news.afterwards, terminal.waiting, tell)
+
+    def start(project: "Project") -> int:
+        if not request.acp:
+            return run(project, request, dialogue)
+        from mj.workflows.accounts.servers import serve
+
+        return serve(project, request, lambda: run(project, request, dialogue))
+
     try:
-        raise typer.Exit(run(project, request, dialogue))
+        raise typer.Exit(start(project))
     except Offer as offer:
         question = f"{offer}. Pin the version that mj was tested with in mj.lock, and install it?"
         if request.network is Network.OFFLINE or not (
@@ -144,4 +152,4 @@ def _launch(project: "Project", request: "Request") -> None:
 
     if failures := install(project, [request.session], Network.AS_NEEDED, tell)[1]:
         raise Fault(*failures)
-    raise typer.Exit(run(project.reopen(), request, dialogue))
+    raise typer.Exit(start(project.reopen()))

@@ -1,6 +1,5 @@
 """The commands with which sessions come and go."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -9,11 +8,6 @@ import typer
 from mj.cli import options, terminal
 from mj.cli.options import Acp, ConfigOption, Json, Offline, OneSession, Refresh, Sessions, Yes
 from mj.cli.terminal import plural
-
-
-class Side(StrEnum):
-    HOME = "home"
-    SESSION = "session"
 
 
 def new(
@@ -60,31 +54,6 @@ def close(
     if not as_json:
         terminal.show(draw(reports, done=True))
     options.finish(plan.diagnostics, {"sessions": reports} if as_json else None)
-
-
-def login(
-    context: typer.Context,
-    keep: Annotated[Side, typer.Option(help="Whose login stays. The other is set aside.")],
-    sessions: Sessions = None,
-    profile: Annotated[str | None, typer.Option(help="Only this profile's sessions.")] = None,
-    config: ConfigOption = None,
-    as_json: Json = False,
-) -> None:
-    """Settle a conflict between two logins. To sign in, do so inside `mj run`."""
-    from mj.workflows.sessions import keep_login
-
-    with options.reporting(as_json):
-        project = options.open_project(context, config)
-        settled, diagnostics = keep_login(
-            project, sessions or [], profile, from_home=keep is Side.HOME
-        )
-    if not as_json:
-        terminal.say(
-            f"Kept the {keep}'s login: {', '.join(settled)}."
-            if settled
-            else "No login is in conflict."
-        )
-    options.finish(diagnostics, {"sessions": settled} if as_json else None)
 
 
 def import_conversations(

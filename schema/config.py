@@ -7,6 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from mj.schema.acp import Acp, AcpServer
 from mj.schema.bundles import Bundle
 from mj.schema.declarations import Fetched, Git, Instruction
 from mj.schema.diagnostics import Diagnostic, Place, Rule, suggest
@@ -61,6 +62,7 @@ class TopLevel(Model):
     include: Table = Field(default_factory=dict)
     policy: Table = Field(default_factory=dict)
     git: Git | None = None
+    acp: Acp = Field(default_factory=Acp.model_construct)
     subagents: Subagents | None = None
     review: Review | None = None
     doctor: Doctor = Field(default_factory=Doctor.model_construct)
@@ -87,6 +89,8 @@ class Config:
     profiles: dict[str, Profile] = field(default_factory=dict)
     machines: dict[str, Machine] = field(default_factory=dict)
     targets: dict[str, Target] = field(default_factory=dict)
+    # By id, each with its place in `[[acp.servers]]`.
+    acp_servers: dict[str, tuple[int, AcpServer]] = field(default_factory=dict)
     # By id in lower case: ids name folders, and macOS does not tell their case apart.
     sessions: dict[str, Session] = field(default_factory=dict)
     # Tables that failed, or were passed over, as (section, name).

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mj.schema import documents, locations
+from mj.schema.acp import AcpServer
 from mj.schema.bundles import Bundle, reaches
 from mj.schema.config import MAX_SESSIONS, PASSED_OVER, TOP_LEVEL, Config, Session, TopLevel
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, suggest
@@ -69,6 +70,7 @@ def load_despite_faults(paths: list[Path], user_home: Path, *, shared: bool = Fa
     _load_section(config, "targets", _add_target)
     _load_section(config, "profiles", _add_profile)
     _load_section(config, "sessions", _add_sessions)
+    _load_acp_servers(config)
     enabled = [(name, profile.kind) for name, profile in config.profiles.items() if profile.enabled]
     for entry in bundle.entries:
         # Otherwise the profiles that it blocks report it.
@@ -239,6 +241,20 @@ def _add_session(config: Config, at: Key, session: Session) -> None:
         remedy = "Rename one of them. Ids must differ in more than case."
         raise fault(Rule.NAME_CLASH, cause, remedy, config.place(*at))
     config.sessions[session.id.lower()] = session
+
+
+def _load_acp_servers(config: Config) -> None:
+    for index, table in enumerate(config.top.acp.servers):
+        at: tuple[Any, ...] = ("acp", "servers", index)
+        try:
+            server = validate(AcpServer, table, at, config.layers)
+            if server.id in config.acp_servers or config.session_named(server.id):
+                cause = f"another server or a session has the id `{server.id}`"
+                raise fault(Rule.NAME_CLASH, cause, "Rename one of them.", config.place(*at, "id"))
+            config.acp_servers[server.id] = index, server
+        except Fault as failure:
+            name = lookup(table, "id", default=f"servers[{index}]")
+            _note(config, ("acp", str(name)), failure.diagnostics)
 
 
 def _too_many_sessions(config: Config, key: Key) -> Fault:

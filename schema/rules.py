@@ -328,6 +328,15 @@ class Rule(Enum):
         "A download does not have the hash that mj.lock or the config gives for it. It is thrown "
         "away, and nothing of it runs.",
     )
+    PROBE_FAILED = (
+        "MJ605 warning models not listed",
+        "An ACP server did not start or did not answer in time. Its last good answer is used, if "
+        "there is one.",
+    )
+    SIGN_IN_FAILED = (
+        "MJ606 error not signed in",
+        "A sign-in failed or was abandoned. The login that the profile had is untouched.",
+    )
     BAD_TEMPLATE = (
         "MJ701 error template does not render",
         "An instruction template has a syntax error, uses a name that is not defined, or includes "

@@ -1,6 +1,6 @@
 """What every harness module provides. It returns values, and writes nothing."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from mj.schema.desired import STAGED_HOME, Desired, KeyRules, Policy
 from mj.schema.diagnostics import Diagnostic
 from mj.schema.facts import Facts
 from mj.schema.logins import Login, Slot
+from mj.schema.profiles import Profile
 from mj.schema.values import Key, Table, map_strings
 
 
@@ -21,6 +22,40 @@ class Launch:
 
     variables: dict[str, str]
     diagnostics: list[Diagnostic] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class SignIn:
+    """How a person signs in to an empty home."""
+
+    # For the harness's CLI.
+    arguments: tuple[str, ...]
+    # The ACP method that is taken unasked. With None, the only one that is advertised.
+    method: str | None = None
+    # Whether that method is the CLI's command anyway, so that no server has to start.
+    by_cli: bool = False
+    # Methods that store a key, each with the variables that it reads.
+    key_methods: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Methods whose result is not a login that mj syncs.
+    unsynced_methods: tuple[str, ...] = ()
+    # The keys of the settings that govern a sign-in.
+    settings: tuple[str, ...] = ()
+    # Files that a sign-in makes, and without which the login is of no use.
+    made_files: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SetupToken:
+    """A long-lived token that the CLI prints, and that a session gets in a variable."""
+
+    arguments: tuple[str, ...]
+    prefix: str
+    variable: str
+    # Beside the config.
+    file: str
+    # A command that reports the login as JSON, and the login that such a report stands for.
+    status_arguments: tuple[str, ...]
+    login_from: Callable[[Table, str], Login | None]
 
 
 class Harness:
@@ -75,6 +110,10 @@ class Harness:
     import_command: tuple[str, ...] = ()
     # Variables that would be used in place of a subscription login.
     competing_variables: tuple[str, ...] = ()
+    sign_in: SignIn | None = None
+    setup_token: SetupToken | None = None
+    # Keys of the settings that start other programs, which a probe does without.
+    acting_keys: tuple[str, ...] = ("hooks", "notify", "mcp", "mcpServers", "mcp_servers")
 
     @property
     def uses_xdg(self) -> bool:
@@ -150,6 +189,18 @@ class Harness:
 
     def slot(self, draft: Draft, name: str) -> Slot:
         return Slot(self.kind, str(draft.home), str(draft.home / name), name)
+
+    def signed_in_slots(self, draft: Draft, home: Path, rows: Iterable[str]) -> list[Slot]:
+        """Where the logins belong that a sign-in may have left in `home` or as its `rows`."""
+        return draft.logins or []
+
+    def keychain_item(self, home: Path) -> str | None:
+        """Where a sign-in in `home` is stored on this system, if not in its file."""
+        return None
+
+    def approvals(self, profile: Profile, *, unconstrained: bool) -> dict[str, tuple[str, ...]]:
+        """For each ACP option, the values that a session may open with, the best first."""
+        return {}
 
     def login_in(self, draft: Draft, slot: Slot) -> Login | None:
         return self.login.parse(load_record(draft.read(Path(slot.path))), slot, {})

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mj.renderers.choices import Choice, ChoiceForm, host
 from mj.renderers.draft import Draft
-from mj.renderers.harnesses.base import Harness, Launch
+from mj.renderers.harnesses.base import Harness, Launch, SetupToken, SignIn
 from mj.renderers.logins import LoginFormat, identity, number, text, without_refresh_tokens
 from mj.renderers.server_forms import ServerForm
 from mj.schema import documents
@@ -19,6 +19,7 @@ from mj.schema.desired import Desired, KeyRules, Policy
 from mj.schema.diagnostics import Diagnostic, Fault, Rule
 from mj.schema.documents import Source, decode
 from mj.schema.logins import Lock, Login, RenewalCommand, Slot
+from mj.schema.profiles import Profile
 from mj.schema.values import Key, Table, dotted, lookup, table_at
 
 SETTINGS = "settings.json"
@@ -43,6 +44,7 @@ _SETTINGS_RULES = KeyRules(
     ),
     units=(("extraKnownMarketplaces", "*"),),
 )
+_MODES = {"auto": "auto", "accept-edits": "acceptEdits", "manual": "default"}
 _SERVERS: tuple[Key, ...] = (("mcpServers", "*"), ("projects", "*", "mcpServers", "*"))
 _ACCOUNT = ("accountUuid", "organizationUuid", "emailAddress", "organizationName", "displayName")
 _STATE_RULES = KeyRules(
@@ -123,6 +125,12 @@ class ClaudeLogin(LoginFormat):
         return RenewalCommand(("claude", "auth", "login"), variables)
 
 
+def _login_from_status(status: Table, token: str) -> Login | None:
+    if status.get("loggedIn") is not True or status.get("authMethod") != "oauth_token":
+        return None
+    return Login({}, token, label=text(status.get("email")))
+
+
 class Claude(Harness):
     kind = "claude"
     title = "Claude Code"
@@ -175,6 +183,22 @@ class Claude(Harness):
         http={"type": "http"},
         reference="${",
     )
+    sign_in = SignIn(
+        ("auth", "login"),
+        "claude-ai-login",
+        by_cli=True,
+        unsynced_methods=("console-login",),
+        settings=("forceLoginMethod", "forceLoginOrgUUID"),
+    )
+    setup_token = SetupToken(
+        ("setup-token",),
+        "sk-ant-",
+        _SETUP_TOKEN,
+        _SETUP_TOKEN_FILE,
+        ("auth", "status"),
+        _login_from_status,
+    )
+    acting_keys = (*Harness.acting_keys, "enabledPlugins")
     conventional_home = "~/.claude"
     # In any project below the home directory, this counts as a parent folder's instructions.
     outside_paths = ("~/.claude/CLAUDE.md",)
@@ -240,6 +264,17 @@ class Claude(Harness):
 
         lint(draft)
 
+    def keychain_item(self, home: Path) -> str | None:
+        return _item_of(home) if sys.platform == "darwin" else None
+
+    def approvals(self, profile: Profile, *, unconstrained: bool) -> dict[str, tuple[str, ...]]:
+        if unconstrained:
+            return {"mode": ("bypassPermissions",)}
+        if chosen := profile.claude_permission_mode:
+            return {"mode": (_MODES[chosen],)}
+        # The server starts in `auto` by itself. A stricter `defaultMode` is the user's to choose.
+        return {"mode": ("auto", "default", "acceptEdits", "plan", "dontAsk")}
+
     def launch(self, desired: Desired, home: Path, cwd: Path) -> Launch:
         found: list[Diagnostic] = []
         files = [cwd / ".claude" / SETTINGS]
@@ -273,9 +308,11 @@ def _state_file(draft: Draft) -> Path:
 
 
 def _keychain_item(draft: Draft, state_file: Path) -> str:
-    if state_file.parent != draft.home:
-        return "Claude Code-credentials"
-    digest = hashlib.sha256(os.fsencode(unicodedata.normalize("NFC", str(draft.home))))
+    return _item_of(draft.home) if state_file.parent == draft.home else "Claude Code-credentials"
+
+
+def _item_of(home: Path) -> str:
+    digest = hashlib.sha256(os.fsencode(unicodedata.normalize("NFC", str(home))))
     return f"Claude Code-credentials-{digest.hexdigest()[:8]}"
 
 

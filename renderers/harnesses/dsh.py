@@ -9,6 +9,7 @@ from mj.renderers.logins import text
 from mj.schema.desired import Policy
 from mj.schema.diagnostics import Place, Rule
 from mj.schema.documents import decode
+from mj.schema.profiles import Profile
 from mj.schema.values import Table, lookup
 
 _KEY = "DEEPSEEK_API_KEY"
@@ -36,6 +37,9 @@ class Dsh(Harness):
             "DSH_ACP_SYSTEM_PROMPT": "Put the instructions in the home's AGENTS.md instead.",
             "DSH_ACP_PERMISSION_MODE": "Remove it: the session's target decides the mode.",
         }
+
+    def approvals(self, profile: Profile, *, unconstrained: bool) -> dict[str, tuple[str, ...]]:
+        return {"permission_mode": ("allow" if unconstrained else "ask",)}
 
     def resolve(self, draft: Draft) -> None:
         draft.auth = "api-key"

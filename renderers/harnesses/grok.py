@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from mj.renderers.choices import Choice, ChoiceForm, found_at, host
 from mj.renderers.draft import Draft
-from mj.renderers.harnesses.base import Harness
+from mj.renderers.harnesses.base import Harness, SignIn
 from mj.renderers.logins import LoginFormat, identity, text, timestamp
 from mj.renderers.server_forms import ServerForm
 from mj.schema.desired import KeyRules, Policy
@@ -70,6 +70,7 @@ class Grok(Harness):
         ),
     )
     servers = ServerForm(("mcp_servers",), reference="${")
+    sign_in = SignIn(("login",), "grok.com", by_cli=True)
     competing_variables = ("XAI_API_KEY", "GROK_CODE_XAI_API_KEY")
 
     def providers(self, settings: Table, variables: Mapping[str, str]) -> Iterator[Choice]:

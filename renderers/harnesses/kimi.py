@@ -2,15 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
 from mj.renderers.choices import Choice, ChoiceForm, found_at, host
 from mj.renderers.draft import Draft
-from mj.renderers.harnesses.base import Harness
+from mj.renderers.harnesses.base import Harness, SignIn
 from mj.renderers.logins import LoginFormat, claims, identity, number, refresh_fields, text
 from mj.renderers.server_forms import ServerForm
 from mj.schema.desired import KeyRules, Policy
 from mj.schema.logins import Lock, Login, Slot, TokenRequest
+from mj.schema.profiles import Profile
 from mj.schema.values import Table, lookup, table_at
 
 _CLIENT_ID = "17e5f671-d194-4dfb-9706-5516cb48c098"
@@ -109,6 +111,8 @@ class Kimi(Harness):
         bearer_variable="bearerTokenEnvVar",
         inherits=True,
     )
+    # A sign-in writes the provider and its models into the settings.
+    sign_in = SignIn(("login",), "login", made_files=("config.toml",))
     login_files = tuple(f"credentials/{name}.json" for name in _ISSUERS)
     competing_variables = ("KIMI_API_KEY", "KIMI_MODEL_NAME", "KIMI_MODEL_API_KEY")
 
@@ -133,6 +137,13 @@ class Kimi(Harness):
         from mj.renderers.harnesses.kimi_lint import lint
 
         lint(draft)
+
+    def approvals(self, profile: Profile, *, unconstrained: bool) -> dict[str, tuple[str, ...]]:
+        return {"mode": ("auto",)} if unconstrained else {}
+
+    def signed_in_slots(self, draft: Draft, home: Path, rows: Iterable[str]) -> list[Slot]:
+        files = sorted(home.glob("credentials/kimi-code*.json"))
+        return [self.slot(draft, f"credentials/{file.name}") for file in files]
 
     def resolve(self, draft: Draft) -> None:
         draft.add_document("config.toml", "toml", _RULES, main=True)

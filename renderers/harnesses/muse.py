@@ -5,11 +5,12 @@ from pathlib import Path
 
 from mj.renderers.choices import ChoiceForm
 from mj.renderers.draft import Draft
-from mj.renderers.harnesses.base import Harness, Launch
+from mj.renderers.harnesses.base import Harness, Launch, SignIn
 from mj.renderers.logins import LoginFormat, number, opaque, refresh_fields, text
 from mj.renderers.server_forms import ServerForm
 from mj.schema.desired import Desired, KeyRules, Policy
 from mj.schema.logins import Lock, Login, Slot, TokenRequest
+from mj.schema.profiles import Profile
 from mj.schema.values import ABSENT, Table, layer, table_at, with_value
 
 _CLIENT_ID = "1031625952748946"
@@ -81,6 +82,7 @@ class Muse(Harness):
         stdio={"transport": "stdio"},
         http={"transport": "streamable_http"},
     )
+    sign_in = SignIn(("login",))
     competing_variables = ("META_API_KEY", "META_MODEL_API_KEY")
 
     def resolve(self, draft: Draft) -> None:
@@ -99,6 +101,9 @@ class Muse(Harness):
             draft.variables["MUSE_SERVE_ARGS"] = " ".join(kept)
         elif arguments:
             draft.removed.add("MUSE_SERVE_ARGS")
+
+    def approvals(self, profile: Profile, *, unconstrained: bool) -> dict[str, tuple[str, ...]]:
+        return {"auto_review": ("off" if unconstrained and not profile.muse_auto_review else "on",)}
 
     def launch(self, desired: Desired, home: Path, cwd: Path) -> Launch:
         return Launch(self.home_variables(home) | {"MUSE_APPROVAL_MODE": "promptUnmatched"})

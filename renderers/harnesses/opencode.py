@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mj.renderers.choices import Choice, ChoiceForm, found_at, host
 from mj.renderers.draft import Draft
-from mj.renderers.harnesses.base import Harness
+from mj.renderers.harnesses.base import Harness, SignIn
 from mj.renderers.logins import LoginFormat, claims, identity, number, opaque, text
 from mj.renderers.server_forms import ServerForm
 from mj.schema.desired import File, KeyRules, Policy
@@ -139,6 +139,7 @@ class OpenCode(Harness):
         joins_arguments=True,
         reference="{env:",
     )
+    sign_in = SignIn(("auth", "login", "--standalone"), "opencode-login", by_cli=True)
 
     def lint(self, draft: Draft) -> None:
         from mj.renderers.harnesses.opencode_lint import lint
@@ -189,6 +190,10 @@ class OpenCode(Harness):
             for name in variables
             if name.endswith("_API_KEY") or (name in named and name.isupper())
         }
+
+    def signed_in_slots(self, draft: Draft, home: Path, rows: Iterable[str]) -> list[Slot]:
+        database = str(draft.needs.login_database)
+        return [Slot(self.kind, str(draft.home), database, _DATABASE, row) for row in rows]
 
     def link(self, draft: Draft) -> None:
         for name in _SETTINGS:

@@ -14,7 +14,7 @@ from tests.harnesses.agents import Claude, Codex, Kimi, OpenCode
 from tests.support.provider import Provider
 
 TOOLS = Path(os.environ.get("MJ_TOOLS") or Path(__file__).parents[2] / ".tools").resolve() / "bin"
-PROGRAMS = ("codex", "claude", "opencode", "kimi", "node")
+PROGRAMS = ("codex", "claude", "opencode", "kimi", "node", "codex-acp", "claude-agent-acp")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -58,6 +58,8 @@ class Issuer:
         self.intercept = lambda request: None
         self.environment = {
             "CODEX_REFRESH_TOKEN_URL_OVERRIDE": f"{provider.url}/oauth/token",
+            "CODEX_REVOKE_TOKEN_URL_OVERRIDE": f"{provider.url}/oauth/revoke",
+            "CODEX_APP_SERVER_LOGIN_ISSUER": provider.url,
             "KIMI_CODE_OAUTH_HOST": provider.url,
             "TBH_AUTH_BASE_URL": provider.url,
         }
@@ -65,6 +67,7 @@ class Issuer:
         self._grants = {}
         self._lock = threading.Lock()
         provider.routes |= dict.fromkeys(("/oauth/token", "/oidc/device/token"), self._answer)
+        provider.routes["/oauth/revoke"] = self._revoke
 
     def sign_in(self, user="work", workspace="main", left=None):
         """A new grant, whose first access token has `left` seconds to live."""
@@ -93,6 +96,9 @@ class Issuer:
                 self.revoked.add(grant)
                 return 400, {"error": "invalid_grant"}
             new = self.rotate(self._latest[grant])
+        return self._reply(new)
+
+    def _reply(self, new):
         tokens = {"access_token": new.access, "id_token": new.access, "refresh_token": new.refresh}
         return 200, tokens | {"expires_in": self.life, "scope": "user:inference user:profile"}
 
@@ -101,8 +107,20 @@ class Issuer:
         self._grants[tokens.refresh] = tokens.grant
         return tokens
 
+    def _revoke(self, request):
+        self.revoked |= {n for token, n in self._grants.items() if token in str(request["body"])}
+        return 200, {}
+
     def _answer(self, request):
         body = request["body"]
         request["fields"] = body if isinstance(body, dict) else dict(parse_qsl(body))
         self.requests.append(request)
-        return self.intercept(request) or self.spend(request["fields"]["refresh_token"])
+        return self.intercept(request) or self._grant(request["fields"])
+
+    def _grant(self, fields):
+        """An authorization code is the name of the user who signs in."""
+        if fields.get("grant_type") == "authorization_code":
+            return self._reply(self.sign_in(fields["code"]))
+        if fields.get("refresh_token") not in self._grants:
+            return 400, {"error": "invalid_grant"}
+        return self.spend(fields["refresh_token"])

@@ -35,7 +35,7 @@ def add_profile(report: Report, draft: Draft, session: SessionPlan | None) -> No
         found.append(not_checked("its key: no variable holds one, but its settings may"))
     elif not sources or (len(sources) == 1 and logins and _has_lapsed(draft)):
         cause = f"{draft.home} has {'a login that cannot be renewed' if logins else 'no login'}"
-        remedy = f"Run `mj run {draft.name}` and sign in there, unless its settings hold a key."
+        remedy = f"Run `mj login --profile {draft.name}`, unless its settings hold a key."
         found.append(Diagnostic(Rule.SIGNED_OUT, cause, remedy, draft.place("home")))
     if sources:
         unused = sorted(draft.removed & draft.around.environ.keys() - draft.variables.keys())

@@ -6,16 +6,17 @@ from pathlib import Path
 
 from mj.renderers.choices import Choice, ChoiceForm, host
 from mj.renderers.draft import Draft
-from mj.renderers.harnesses.base import Harness
+from mj.renderers.harnesses.base import Harness, Launch, SignIn
 from mj.renderers.harnesses.codex import catalog, layers, paths, provider
 from mj.renderers.harnesses.codex.login import CodexLogin
 from mj.renderers.logins import load_record, without_refresh_tokens
 from mj.renderers.server_forms import ServerForm
-from mj.schema.desired import File, KeyRules, Policy
+from mj.schema.desired import Desired, File, KeyRules, Policy
 from mj.schema.diagnostics import Rule
 from mj.schema.documents import Source, dump, place_in
 from mj.schema.facts import Facts
-from mj.schema.values import Key, Table, layer, lookup, table_at
+from mj.schema.profiles import Profile
+from mj.schema.values import Key, Table, layer, lookup, table_at, with_value
 
 CONFIG = "config.toml"
 CATALOG = "models.json"
@@ -93,6 +94,15 @@ class Codex(Harness):
         bearer_variable="bearer_token_env_var",
         header_variables="env_http_headers",
         forwarded_variables="env_vars",
+    )
+    sign_in = SignIn(
+        ("login",),
+        "chat-gpt",
+        key_methods={"api-key": ("CODEX_API_KEY", "OPENAI_API_KEY")},
+        settings=(
+            *("forced_login_method", "forced_chatgpt_workspace_id", "chatgpt_base_url"),
+            *("cli_auth_credentials_store", "features", "analytics"),
+        ),
     )
     outside_paths = ("~/.agents/skills",)
     conventional_home = "~/.codex"
@@ -187,6 +197,14 @@ class Codex(Harness):
         from mj.renderers.harnesses.codex.lint import lint
 
         lint(draft)
+
+    def launch(self, desired: Desired, home: Path, cwd: Path) -> Launch:
+        # Only the ACP server reads it.
+        return Launch(self.home_variables(home) | {"INITIAL_AGENT_MODE": "agent"})
+
+    def approvals(self, profile: Profile, *, unconstrained: bool) -> dict[str, tuple[str, ...]]:
+        guarded = ("agent", "workspace-write", "read-only")
+        return {"mode": ("agent-full-access",) if unconstrained else guarded}
 
     def spellings(self, key: Key, table: Table) -> list[Key]:
         return layers.spellings(key, table)

@@ -1,0 +1,109 @@
+"""`mj run --acp`, between an editor and an agent."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.support.acp_agent import StandIn
+from tests.support.sandbox import MJ, write
+
+WORK = '[profiles.work]\nkind = "claude"\n'
+SERVER = WORK + '[[acp.servers]]\nid = "custom:acme"\n'
+MODES = {"mode": ["default", "acceptEdits", "plan", "auto", "bypassPermissions"]}
+
+
+def talk(box, method="session/new", session="work"):
+    """The reply to one request, which must be all that the editor gets."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([MJ, "run", "--acp", session], env=box.env, cwd=box.cwd, **pipes) as mj:
+        request = {"id": 1, "method": method, "params": {"sessionId": "s"}}
+        print(json.dumps(request), file=mj.stdin, flush=True)
+        assert mj.stdout.readline() == "A banner, which is no JSON\n"
+        reply = json.loads(mj.stdout.readline())
+        mj.stdin.close()
+        assert (reply["id"], mj.stdout.read(), mj.wait()) == (1, "", 0)
+    return reply
+
+
+def option(reply, name):
+    return next(one for one in reply["result"]["configOptions"] if one["id"] == name)
+
+
+@pytest.mark.parametrize(
+    ("declared", "opened", "mode"),
+    [
+        ("", "bypassPermissions", "auto"),
+        ("", "plan", "plan"),
+        ('claude_permission_mode = "manual"', "auto", "default"),
+    ],
+)
+@pytest.mark.parametrize("method", ["session/new", "session/load"])
+def test_session_opens_with_guarded_approvals(box, method, declared, opened, mode):
+    box.config(WORK + declared)
+    agent = StandIn(box, "claude-agent-acp", options=MODES, values={"mode": opened})
+    assert option(talk(box, method), "mode")["currentValue"] == mode
+    assert len(agent.log("message")) == 1 + (opened != mode)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "wrong", "right"),
+    [
+        ("codex", "mode", "agent-full-access", "agent"),
+        ("muse", "auto_review", "off", "on"),
+        ("dsh", "permission_mode", "allow", "ask"),
+    ],
+)
+def test_each_harness_has_its_own_approvals(box, kind, name, wrong, right):
+    box.config(f'[profiles.work]\nkind = "{kind}"')
+    box.env["DEEPSEEK_API_KEY"] = "made-up"
+    StandIn(box, f"{kind}-acp", options={name: [wrong, right]}, values={name: wrong})
+    assert option(talk(box), name)["currentValue"] == right
+
+
+def test_session_that_stays_unguarded_is_not_handed_over(box):
+    box.config(WORK)
+    values, errors = {"mode": "bypassPermissions"}, {"session/set_config_option": -32602}
+    StandIn(box, "claude-agent-acp", options=MODES, values=values, errors=errors)
+    assert "refused to set `mode` to `auto`" in talk(box)["error"]["message"]
+
+
+@pytest.mark.parametrize("method", ["session/new", "session/other"])
+def test_editor_is_offered_the_listed_models_and_the_current_one(box, method):
+    box.config(WORK + 'models = ["tiny"]')
+    box.mj("new", "extra", "--profile", "work")
+    StandIn(box, "claude-agent-acp")
+    offered = option(talk(box, method, "extra"), "model")["options"]
+    assert [model["value"] for model in offered] == ["big", "tiny"]
+
+
+def test_custom_server_gets_its_arguments_and_its_own_secrets_only(box):
+    profile = 'environment.WORK_TOKEN = { from_env = "WORK_TOKEN" }\n'
+    box.config(
+        SERVER.replace(WORK, WORK + profile)
+        + 'command = "../bin/acme"\nargs = ["$HOME; x"]\nlabel = "Acme"\norigin = "custom"\n'
+        + 'env = { REGION = "dev", KEY = { from_secret = "KEY" } }'
+    )
+    server, box.env["WORK_TOKEN"] = StandIn(box, "acme"), "made-up"
+    assert "config.toml:10" in box.mj("run", "--acp", "custom:acme", status=1).stderr
+    write(box.repo / "secrets.toml", 'KEY = "made-up-key"', 0o600)
+    assert talk(box, session="custom:acme")["result"]["sessionId"] == "s"
+    [given] = server.log("environment")
+    assert (given["REGION"], given["KEY"], "WORK_TOKEN" in given) == ("dev", "made-up-key", False)
+    assert server.log("arguments") == [["$HOME; x"]]
+
+
+@pytest.mark.parametrize(
+    ("table", "said"),
+    [
+        ('comand = "acme"', "Did you mean `command`?"),
+        ('command = "acme --stdio"', "Its arguments go in `args`"),
+        ('command = "acme"\nargs = "--stdio"', "`acp.servers[0].args` has the wrong type"),
+        ('command = "acme"\n[[acp.servers]]\nid = "custom:acme"\ncommand = "b"', "another server"),
+    ],
+)
+def test_bad_server_is_explained_and_blocks_only_itself(box, table, said):
+    box.config(SERVER + table)
+    done = box.mj("run", "--acp", "custom:acme", status=1)
+    assert (done.stdout, said in done.stderr, "config.toml:" in done.stderr) == ("", True, True)
+    box.mj("exec", "work", "--", "true")

@@ -1,0 +1,217 @@
+"""`mj models`: what profiles and custom servers offer, from the cache or from a probe."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mj.providers.acp_options import Choice, is_offered
+from mj.reconciler import launch
+from mj.reconciler.compiled import Compiled
+from mj.reconciler.host.fingerprints import digest, stamp
+from mj.reconciler.logins.store import Store, pinned
+from mj.reconciler.logins.sync import Logins
+from mj.reconciler.plan import Plan, SessionPlan
+from mj.reconciler.programs import find_program
+from mj.reconciler.project import Project
+from mj.reconciler.state import HomeId
+from mj.reconciler.survey import Survey
+from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault, suggest
+from mj.schema.facts import Network
+from mj.schema.values import canonical
+from mj.workflows.accounts import models_cache, scratch, servers
+from mj.workflows.accounts.models_cache import Offer
+from mj.workflows.sessions import require_usable
+
+if TYPE_CHECKING:
+    from mj.workflows.accounts.models_probe import Failure, Prepare
+
+
+@dataclass
+class Listing:
+    """Of one profile or custom server. With no `offer`, it has never answered."""
+
+    name: str
+    label: str | None = None
+    offer: Offer | None = None
+    # The profile's `models`.
+    allowed: Sequence[str] = ()
+    # Whether `offer` is an earlier answer that stands in for the present one.
+    stale: bool = False
+    login_methods: Sequence[Choice] = ()
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+
+    def models(self, *, unrestricted: bool = False) -> list[Choice]:
+        if not (offer := self.offer):
+            return []
+        allowed = () if unrestricted else self.allowed
+        return [model for model in offer.models if is_offered(model.value, allowed, offer.model)]
+
+    def efforts(self, model: str | None = None) -> list[Choice]:
+        return self.offer.efforts.get(model or self.offer.model or "", []) if self.offer else []
+
+
+@dataclass(frozen=True)
+class _Question:
+    listing: Listing
+    prepare: "Prepare"
+    settings: str
+    source: str
+
+    def is_about(self, offer: Offer) -> bool:
+        return (offer.settings, offer.source) == (self.settings, self.source)
+
+    def is_answered(self, model: str | None) -> bool:
+        if not (offer := self.listing.offer) or not offer.is_fresh or not self.is_about(offer):
+            return False
+        return model in offer.efforts or all(model != choice.value for choice in offer.models)
+
+
+def list_models(
+    project: Project, names: Sequence[str], network: Network, model: str | None = None
+) -> list[Listing]:
+    """With no `names`, of every enabled profile and custom server. `model` adds its efforts."""
+    config = project.config
+    custom = [name for section, name in config.diagnostics if section == "acp"]
+    known = list(dict.fromkeys([*config.top.profiles, *config.acp_servers, *custom]))
+    for name in set(names).difference(known):
+        cause = f"there is no profile or ACP server `{name}`"
+        raise fault(Rule.UNKNOWN_NAME, cause, suggest(name, known))
+    project.prepare_data()
+    project.check_owner()
+    profiles = [name for name in names or known if name in config.top.profiles]
+    survey = Survey(project, profiles, network)
+    plan = survey.compile().plan(unattended=True) if profiles else Plan([], [])
+    entries = {entry.id: entry for entry in plan.sessions if entry.action != "retire"}
+
+    listings, questions = [], []
+    for name in names or known:
+        entry = entries.get(name)
+        if entry and entry.action == "skipped" and not names:
+            continue
+        listings.append(listing := Listing(name))
+        try:
+            if entry:
+                questions.append(_of_profile(survey, entry, plan, listing))
+            else:
+                questions.append(_of_server(project, listing))
+        except Fault as failure:
+            listing.diagnostics += failure.diagnostics
+        else:
+            listing.offer = models_cache.load(project, name)
+            listing.login_methods = listing.offer.login_methods if listing.offer else ()
+
+    due = [one for one in questions if network is Network.REFRESH or not one.is_answered(model)]
+    if network is Network.OFFLINE:
+        for question in due:
+            _fall_back(project, question.listing, "mj is offline", "Leave out --offline.")
+    elif due:
+        from mj.workflows.accounts.models_probe import probe_all
+
+        asked = {question.listing.name for question in due}
+        plan.sessions = [entry for entry in entries.values() if entry.id in asked and entry.exists]
+        # A probe cannot renew a login, so mj does, as before a launch.
+        claims = {home: replace(claim, slots=None) for home, claim in survey.claims(plan).items()}
+        due[0].listing.diagnostics += Logins(project).sync(claims, renew=True).diagnostics
+        answers = probe_all(project, [question.prepare for question in due], model)
+        for question, answer in zip(due, answers, strict=True):
+            _take(project, question, answer)
+    return listings
+
+
+def require_model(listings: Sequence[Listing], model: str, *, unrestricted: bool) -> None:
+    offered = {one.value for each in listings for one in each.models(unrestricted=unrestricted)}
+    if offered and model not in offered:
+        raise fault(Rule.UNKNOWN_NAME, f"no model `{model}` is offered", suggest(model, offered))
+
+
+def _of_profile(survey: Survey, entry: SessionPlan, plan: Plan, listing: Listing) -> _Question:
+    project = survey.project
+    own = [found for found in plan.diagnostics if found.profile in (None, entry.profile)]
+    require_usable(project, entry, Plan([entry], own))
+    scratch.require_reviewed(entry)
+    compiled, draft = entry.compiled, survey.outcomes[entry.profile].draft
+    assert compiled
+    assert draft
+    listing.allowed = draft.profile.models
+    desired, accounts = compiled.desired, []
+    for slot in desired.logins or ():
+        with suppress(OSError):  # The probe will say so.
+            held = Store(project, pinned(slot)).read_home()
+            accounts.append(held.account or bool(held.login))
+    variables = launch.environment(project, entry.home, compiled, project.folder)
+    program = find_program(compiled.harness.acp_command[0], variables.get("PATH", ""))
+    source = _digest(project, program, accounts, desired.variables, sorted(desired.key_variables))
+    settings = models_cache.settings_digest(project, draft)
+    return _Question(listing, partial(_in_scratch_home, project, compiled), settings, source)
+
+
+def _in_scratch_home(
+    project: Project, compiled: Compiled, folder: Path
+) -> tuple[list[str], dict[str, str]]:
+    home, variables = scratch.empty_home(project, compiled, folder)
+    argv = launch.harness_command(compiled.harness, variables, acp=True)
+    scratch.furnish(project, compiled, home)
+    if compiled.harness.login_database:
+        launch.import_logins(_At(project, home), HomeId("", ""), compiled.harness, argv, variables)
+    return argv, variables
+
+
+class _At(Project):
+    """A project whose one home is a scratch one."""
+
+    def __init__(self, project: Project, home: Path) -> None:
+        super().__init__(project.config, project.environ, project.data, project.outer_secrets)
+        self._home = home
+
+    def home(self, home: HomeId) -> str:
+        return str(self._home)
+
+    def work(self, home: HomeId) -> str:
+        return str(self._home.parent)
+
+
+def _of_server(project: Project, listing: Listing) -> _Question:
+    argv, variables = servers.server_launch(project, listing.name)
+    _, server = project.config.acp_servers[listing.name]
+    listing.label = server.label and f"{listing.name} ({server.label})"
+    source = _digest(project, argv[0], argv, {name: variables[name] for name in server.env})
+    return _Question(listing, lambda _: (argv, variables), "", source)
+
+
+def _digest(project: Project, program: str | None, *parts: object) -> str:
+    version = program and (os.path.realpath(program), stamp(os.stat(program)))
+    return digest(project.key, canonical([version, *parts]))
+
+
+def _take(project: Project, question: _Question, answer: "Offer | Failure") -> None:
+    listing, earlier = question.listing, question.listing.offer
+    listing.login_methods = answer.login_methods or listing.login_methods
+    if isinstance(answer, Offer):
+        if earlier and earlier.is_fresh and question.is_about(earlier):
+            answer = replace(answer, efforts=earlier.efforts | answer.efforts)
+        listing.offer = replace(answer, settings=question.settings, source=question.source)
+        models_cache.save(project, listing.name, listing.offer)
+        return
+    remedy = f"Run `mj run --acp {listing.name}` to see what it says."
+    if answer.needs_sign_in and listing.name in project.config.profiles:
+        remedy = f"Run `mj login --profile {listing.name}`."
+    _fall_back(project, listing, answer.why, remedy)
+
+
+def _fall_back(project: Project, listing: Listing, why: str, remedy: str) -> None:
+    config, name = project.config, listing.name
+    cause = f"`{name}` did not list its models: {why}"
+    if listing.offer:
+        listing.stale = True
+        hours = max(time.time() - listing.offer.observed_at, 0) / 3600
+        cause += f"; using its list from {hours:,.0f} hours ago"
+    if name in config.acp_servers:
+        place = config.place("acp", "servers", config.acp_servers[name][0])
+    else:
+        place = config.place("profiles", name)
+    listing.diagnostics.append(Diagnostic(Rule.PROBE_FAILED, cause, remedy, place))
