@@ -23,7 +23,7 @@ from mj.schema.values import Table, lookup, table_at
 from mj.schema.version import VERSION
 
 _SIGN_IN_NEEDED = -32000
-_GRACE_SECONDS = 2
+_REAPING_SECONDS = 2
 
 # Its log quotes the agent's messages, which can hold a secret.
 logging.getLogger("acp").addHandler(logging.NullHandler())
@@ -144,9 +144,17 @@ class Agent:
 
 @asynccontextmanager
 async def connect(
-    argv: Sequence[str], variables: Mapping[str, str], cwd: str, *, seconds: float | None = None
+    argv: Sequence[str],
+    variables: Mapping[str, str],
+    cwd: str,
+    *,
+    seconds: float | None = None,
+    grace: float = 10,
 ) -> AsyncIterator[Agent]:
-    """Start an agent. It ends with the block or after `seconds`, with all that it started."""
+    """Start an agent. It ends with the block or after `seconds`, with all that it started.
+
+    It has `grace` seconds to end by itself, in which an `mj run` brings its logins home.
+    """
     pipe, nowhere = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
     try:
         process = await asyncio.create_subprocess_exec(
@@ -168,7 +176,7 @@ async def connect(
             raise
         raise AcpError(f"it did not answer in {seconds:g} seconds") from None
     finally:
-        await _end(process, agent.connection)
+        await _end(process, agent.connection, grace)
 
 
 _GREETING = {
@@ -179,21 +187,20 @@ _GREETING = {
 }
 
 
-async def _end(process: asyncio.subprocess.Process, connection: Connection) -> None:
+async def _end(process: asyncio.subprocess.Process, connection: Connection, grace: float) -> None:
     def send(number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, number)
 
     assert process.stdin
     try:
-        # Asked first, so that an `mj run` can bring its logins home.
         send(signal.SIGTERM)
         process.stdin.close()
         with suppress(TimeoutError):
-            await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
+            await asyncio.wait_for(process.wait(), grace)
     finally:
         send(signal.SIGKILL)
     with suppress(OSError):
-        async with asyncio.timeout(_GRACE_SECONDS):
+        async with asyncio.timeout(_REAPING_SECONDS):
             await process.wait()
             await connection.close()

@@ -66,6 +66,13 @@ def test_latest_generation_of_the_old_login_is_the_one_set_aside(world, issuer, 
     assert rotated.refresh in world.set_aside()
 
 
+@each(Claude)
+def test_setup_token_that_outranks_the_new_login_is_pointed_out(world, issuer, form):
+    write(world.box.repo / "profiles/work/claude-oauth-token", "made-up")
+    signs_in(world, "claude", issuer.sign_in())
+    assert "outranks this login" in str(sign_in(world)["diagnostics"])
+
+
 def test_same_login_is_reported_as_unchanged(world, login):
     signs_in(world, "codex", login)
     assert "The login is unchanged." in world.box.mj("login", "--cli").stdout

@@ -160,12 +160,12 @@ def test_doctor_warns_from_the_last_probe_and_starts_none(box, agent, issuer):
     agent.behave(models=["big", *(f"m{n}" for n in range(50))])
     assert found() == []
     listed(box)
-    assert found() == ["MJ209"]
+    assert found() == ["MJ405"]
     assert found("--ci") == []
     box.config(WORK + 'models = ["big", "m1"]')
     assert found() == []
     box.config(WORK + 'models = ["m1", "m77"]')
-    assert found() == ["MJ208", "MJ208"]
+    assert found() == ["MJ404", "MJ404"]
     write(box.home / "work/config.toml", 'model = "m1"')
     assert "which models the provider offers" in unchecked(checks(box))
     assert len(agent.log("arguments")) == 1

@@ -61,6 +61,8 @@ class Agent:
             sys.exit(self.told.get("status", 0))
         print("A banner, which is no JSON", flush=True)
         for message in map(json.loads, sys.stdin):
+            if "method" not in message:
+                continue
             self.note(message=message)
             if (method := message["method"]) in self.told.get("errors", {}):
                 error = {"code": self.told["errors"][method], "message": "made-up-secret"}

@@ -81,6 +81,9 @@ def sign_in(project: Project, request: Request, tell: Callable[[str], None]) -> 
     homes = report.changes.keys() | rest.changes.keys()
     sessions = sorted({Path(home).parent.name for home in homes})
     found = list(dict.fromkeys(report.diagnostics + rest.diagnostics))
+    if (token := harness.setup_token) and (source := draft.key_sources.get(token.variable)):
+        cause = f"sessions go on using the setup token from {source}, which outranks this login"
+        found.append(Diagnostic(Rule.IGNORED, cause, "Remove it to use the login."))
     return Result(name, changed, accounts, sessions, diagnostics=found)
 
 

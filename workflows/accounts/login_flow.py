@@ -72,7 +72,7 @@ class Flow:
 
         async def advertised() -> list[Table]:
             launched = self._server(), self.variables, str(self.home.parent)
-            async with connect(*launched, seconds=_GREETING_SECONDS) as agent:
+            async with connect(*launched, seconds=_GREETING_SECONDS, grace=1) as agent:
                 return agent.login_methods
 
         try:

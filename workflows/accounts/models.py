@@ -197,7 +197,7 @@ def _take(project: Project, question: _Question, answer: "Offer | Failure") -> N
         listing.offer = replace(answer, settings=question.settings, source=question.source)
         models_cache.save(project, listing.name, listing.offer)
         return
-    remedy = f"Run `mj run --acp {listing.name}` to see what it says."
+    remedy = answer.remedy or f"Run `mj run --acp {listing.name}` to see what it says."
     if answer.needs_sign_in and listing.name in project.config.profiles:
         remedy = f"Run `mj login --profile {listing.name}`."
     _fall_back(project, listing, answer.why, remedy)

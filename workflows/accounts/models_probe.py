@@ -26,6 +26,7 @@ class Failure:
     why: str
     needs_sign_in: bool = False
     login_methods: Sequence[Choice] = ()
+    remedy: str | None = None
 
 
 def probe_all(
@@ -41,8 +42,10 @@ def probe_all(
                     argv, variables = await asyncio.to_thread(prepare, folder)
                     (cwd := folder / "cwd").mkdir()
                     return await _probe(argv, variables, str(cwd), model)
-            except (AcpError, Fault) as error:
+            except AcpError as error:
                 return Failure(str(error))
+            except Fault as failure:
+                return Failure(failure.diagnostics[0].cause, remedy=failure.diagnostics[0].remedy)
             except OSError as error:
                 return Failure(f"its scratch home could not be made: {error.strerror}")
 
@@ -55,7 +58,7 @@ def probe_all(
 async def _probe(
     argv: list[str], variables: dict[str, str], cwd: str, model: str | None
 ) -> Offer | Failure:
-    async with connect(argv, variables, cwd, seconds=_SECONDS) as agent:
+    async with connect(argv, variables, cwd, seconds=_SECONDS, grace=1) as agent:
         methods = choices_in(agent.login_methods, "id")
         try:
             session = await agent.new_session(cwd)
