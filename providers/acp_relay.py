@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from mj.providers.acp_options import Option, find_option, limit_models, note_choice, text_at
@@ -24,6 +24,8 @@ class _Opening:
     reply: Table
     session: str
     unchecked: list[str]
+    # An editor drops news of a session that it has not heard of yet.
+    news: list[Table] = field(default_factory=list)
 
 
 class Relay:
@@ -61,11 +63,17 @@ class Relay:
                 elif (asked := self._opening.pop(answered, None)) is not None:
                     session = text_at(message, "result", "sessionId") or asked
                     self._settle(_Opening(message, session, list(self._required)))
+                elif opening := self._held_for(message):
+                    opening.news.append(message)
                 elif self._models and b'"configOptions"' in line and message:
                     self._tell_editor(message)
                 else:
                     self._to_editor.write(line)
                 self._to_editor.flush()
+
+    def _held_for(self, message: Table) -> _Opening | None:
+        session = None if "id" in message else text_at(message, "params", "sessionId")
+        return next((held for held, *_ in self._setting.values() if held.session == session), None)
 
     def _settle(self, opening: _Opening) -> None:
         while opening.unchecked:
@@ -80,7 +88,8 @@ class Relay:
                 # Off this thread: an agent that is busy writing may not be reading.
                 threading.Thread(target=self._tell_agent, args=(request,), daemon=True).start()
                 return
-        self._tell_editor(opening.reply)
+        for message in (opening.reply, *opening.news):
+            self._tell_editor(message)
 
     def _carry_on(self, opening: _Opening, option: Option, value: str, reply: Table) -> None:
         if "error" in reply:
@@ -106,7 +115,8 @@ class Relay:
 @contextmanager
 def relaying(required: Mapping[str, Sequence[str]], models: Collection[str]) -> Iterator[None]:
     """A child that is started in this block finds the relay on its standard input and output."""
-    if not required and not models:
+    # On a terminal it is no editor that talks, but a person who signs in.
+    if not (required or models) or os.isatty(0):
         yield
         return
     editor_in, editor_out = os.dup(0), os.dup(1)

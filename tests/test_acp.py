@@ -5,25 +5,32 @@ import subprocess
 
 import pytest
 
+from tests.logins.world import with_prelude
 from tests.support.acp_agent import StandIn
 from tests.support.sandbox import MJ, write
+from tests.support.terminal import on_terminal
 
 WORK = '[profiles.work]\nkind = "claude"\n'
 SERVER = WORK + '[[acp.servers]]\nid = "custom:acme"\n'
 MODES = {"mode": ["default", "acceptEdits", "plan", "auto", "bypassPermissions"]}
 
 
-def talk(box, method="session/new", session="work"):
-    """The reply to one request, which must be all that the editor gets."""
+def talk(box, method="session/new", session="work", then="", program=(MJ,)):
+    """The reply to one request, after which the editor gets only `then`."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([MJ, "run", "--acp", session], env=box.env, cwd=box.cwd, **pipes) as mj:
+    command = [*program, "run", "--acp", session]
+    with subprocess.Popen(command, env=box.env, cwd=box.cwd, **pipes) as mj:
         request = {"id": 1, "method": method, "params": {"sessionId": "s"}}
         print(json.dumps(request), file=mj.stdin, flush=True)
         assert mj.stdout.readline() == "A banner, which is no JSON\n"
         reply = json.loads(mj.stdout.readline())
         mj.stdin.close()
-        assert (reply["id"], mj.stdout.read(), mj.wait()) == (1, "", 0)
+        assert (reply["id"], method_in(mj.stdout.read()), mj.wait()) == (1, then, 0)
     return reply
+
+
+def method_in(text):
+    return text and json.loads(text)["method"]
 
 
 def option(reply, name):
@@ -59,6 +66,28 @@ def test_each_harness_has_its_own_approvals(box, kind, name, wrong, right):
     box.env["DEEPSEEK_API_KEY"] = "made-up"
     StandIn(box, f"{kind}-acp", options={name: [wrong, right]}, values={name: wrong})
     assert option(talk(box), name)["currentValue"] == right
+
+
+def test_news_of_a_session_never_overtakes_its_opening(box):
+    box.config(WORK)
+    StandIn(box, "claude-agent-acp", options=MODES, values={"mode": "unknown"}, chatty=True)
+    assert option(talk(box, then="session/update"), "mode")["currentValue"] == "auto"
+
+
+def test_target_can_ask_for_no_approvals(box):
+    box.config(WORK)
+    StandIn(box, "claude-agent-acp", options=MODES, values={"mode": "auto"})
+    program = with_prelude("""
+        from mj.workflows.accounts.servers import serve
+        serve.__kwdefaults__["unconstrained"] = True
+    """)
+    assert option(talk(box, program=program), "mode")["currentValue"] == "bypassPermissions"
+
+
+def test_server_that_an_editor_starts_for_a_sign_in_has_the_terminal(box):
+    box.config(WORK)
+    write(box.bin / "claude-agent-acp", '#!/bin/sh\n[ -t 0 ] && [ -t 1 ] && echo "got $1"', 0o755)
+    assert "got --cli" in on_terminal(box, "run", "--acp", "work", "--", "--cli")
 
 
 def test_session_that_stays_unguarded_is_not_handed_over(box):

@@ -112,7 +112,7 @@ class Kimi(Harness):
         inherits=True,
     )
     # A sign-in writes the provider and its models into the settings.
-    sign_in = SignIn(("login",), "login", made_files=("config.toml",))
+    sign_in = SignIn(("login",), "login", made_files=("config.toml", "device_id"))
     login_files = tuple(f"credentials/{name}.json" for name in _ISSUERS)
     competing_variables = ("KIMI_API_KEY", "KIMI_MODEL_NAME", "KIMI_MODEL_API_KEY")
 

@@ -38,7 +38,10 @@ def browser(box, tmp_path_factory):
 
 
 @pytest.fixture
-def old(box, codex, issuer):
+def old(box, codex, issuer, provider):
+    routing = {"workspace_backend_origin": provider.url.replace("http", "https")}
+    routing["account_routing_override"] = "NO_CONSTRAINT"
+    provider.routes["/accounts/check"] = lambda _: (200, {"accounts": [{"id": "main", **routing}]})
     codex.configure(custom_provider=False)
     homes.Codex(codex.home).put(tokens := issuer.sign_in())
     codex.declare()
@@ -54,6 +57,30 @@ def test_codex_signs_in_through_its_bridge(box, codex, issuer, old, browser):
     assert issuer.spend(stored["tokens"]["refresh_token"])[0] == 200
     assert "ChatGPT" in box.mj("run", "--", "login", "status").stderr
     assert issuer.spend(old.refresh)[0] == 200
+
+
+def test_codex_signs_in_with_a_device_code(box, provider, old):
+    code = {"device_auth_id": "1", "user_code": "MADE-UP", "interval": "1"}
+    consent = {"authorization_code": "other", "code_challenge": "a", "code_verifier": "b"}
+    provider.routes["/deviceauth/usercode"] = lambda request: (200, code)
+    provider.routes["/deviceauth/token"] = lambda request: (200, consent)
+    done = box.mj("login", "--method", "chat-gpt-device-code")
+    assert "MADE-UP" in done.stderr
+    assert provider.url in done.stderr
+    assert "other@example.test" in done.stdout
+    assert box.json("models")["profiles"][0]["model"].startswith("gpt-")
+
+
+def test_kimi_signs_in_to_a_managed_home_that_then_has_models(box, provider, issuer):
+    link = f"{provider.url}/device"
+    code = {"device_code": "work", "user_code": "MADE-UP", "interval": 1, "expires_in": 60}
+    code |= {"verification_uri": link, "verification_uri_complete": link}
+    provider.routes["/device_authorization"] = lambda request: (200, code)
+    provider.models = {"data": [{"id": "kimi-mock", "limit": {"context": 128000}}]}
+    box.env["KIMI_CODE_BASE_URL"] = f"{provider.url}/v1"
+    box.config('[profiles.work]\nkind = "kimi"')
+    assert box.json("login")["accounts"] == ["work@example.test"]
+    assert box.json("models")["profiles"][0]["model"].endswith("kimi-mock")
 
 
 @cases("arguments", bridge=[], cli=["--cli"])

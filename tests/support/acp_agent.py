@@ -70,6 +70,9 @@ class Agent:
             else:
                 reply = {"result": self.answer(method, message["params"])}
             print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}), flush=True)
+            if method == "session/new" and self.told.get("chatty"):
+                news = {"method": "session/update", "params": {"sessionId": "s"}}
+                print(json.dumps(news), flush=True)
 
     def sign_in(self):
         for name, content in self.told.get("stores", {}).items():

@@ -118,9 +118,9 @@ class Issuer:
         return self.intercept(request) or self._grant(request["fields"])
 
     def _grant(self, fields):
-        """An authorization code is the name of the user who signs in."""
-        if fields.get("grant_type") == "authorization_code":
-            return self._reply(self.sign_in(fields["code"]))
+        """An authorization or device code is the name of the user who signs in."""
+        if user := fields.get("code") or fields.get("device_code"):
+            return self._reply(self.sign_in(user))
         if fields.get("refresh_token") not in self._grants:
             return 400, {"error": "invalid_grant"}
         return self.spend(fields["refresh_token"])

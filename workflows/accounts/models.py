@@ -200,6 +200,8 @@ def _take(project: Project, question: _Question, answer: "Offer | Failure") -> N
     remedy = answer.remedy or f"Run `mj run --acp {listing.name}` to see what it says."
     if answer.needs_sign_in and listing.name in project.config.profiles:
         remedy = f"Run `mj login --profile {listing.name}`."
+        if all(row.id.session != listing.name for row in project.state.sessions().values()):
+            remedy += " If its login has only expired, `mj apply` lets mj renew it."
     _fall_back(project, listing, answer.why, remedy)
 
 
