@@ -1,7 +1,7 @@
 """`mj lock` and `mj adopt`."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -43,11 +43,7 @@ def lock(
 def _pin_lines(pin: "Moved") -> Iterator[Line]:
     from mj.cli.plan_view import SIGNS
 
-    sides = [
-        side.get("version") or str(side.get("commit"))[:12]
-        for side in (pin.before, pin.after)
-        if side
-    ]
+    sides = [_spelt(side) for side in (pin.before, pin.after) if side]
     verb = "create" if not pin.before else "update" if pin.after else "delete"
     yield [SIGNS[verb], " ", Styled(f"{pin.section}.{pin.name}", "bold"), f" {' -> '.join(sides)}"]
     files = list((pin.files or {}).items())
@@ -55,6 +51,12 @@ def _pin_lines(pin: "Moved") -> Iterator[Line]:
         yield ["    ", SIGNS[change], f" {path}"]
     if len(files) > _LISTED_FILES:
         yield [Styled(f"    and {len(files) - _LISTED_FILES:,} more", "dim")]
+
+
+def _spelt(pin: dict[str, Any]) -> str:
+    packages = (part for part in pin.values() if isinstance(part, dict))
+    named = ", ".join(f"{part.get('package')}@{part.get('version')}" for part in packages)
+    return named or str(pin.get("commit"))[:12]
 
 
 def adopt(

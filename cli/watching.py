@@ -2,6 +2,7 @@
 
 import signal
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,10 +52,12 @@ def watch(
 
     # Only this thread prints, so a reader that is slow or gone never holds up a login.
     inbox: SimpleQueue[News | int] = SimpleQueue()
-    loop = Loop(survey, Terms("watch", unattended=True), inbox.put, lambda: inbox.put(1))
-    beside: list[Sampler | Follower] = [Sampler(survey, quota_every, inbox.put, lambda: inbox.put(1))]
-    with options.reporting():
-        beside += [Follower(project, loop, interval, inbox.put, lambda: inbox.put(1))] if follow else []
+    on_crash = partial(inbox.put, 1)
+    loop = Loop(survey, Terms("watch", unattended=True), inbox.put, on_crash)
+    beside: list[Sampler | Follower] = [Sampler(survey, quota_every, inbox.put, on_crash)]
+    if follow:
+        with options.reporting():
+            beside.append(Follower(project, loop, interval, inbox.put, on_crash))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, lambda *_: inbox.put(0))

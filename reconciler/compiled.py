@@ -15,11 +15,11 @@ from mj.renderers import compiler
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses import harness_for
 from mj.renderers.harnesses.base import Harness
+from mj.schema.config import Placement
 from mj.schema.desired import Desired, Policy
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, has_errors
 from mj.schema.documents import unreadable
 from mj.schema.facts import Facts, Network
-from mj.schema.profiles import LOCALHOST
 
 
 @dataclass(frozen=True)
@@ -55,26 +55,28 @@ class Outcome:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     skipped_because: str | None = None
     draft: Draft | None = None
-    _by_target: dict[str, Compiled] = field(default_factory=dict)
+    facts: Facts = field(default_factory=Facts)
+    _placed: dict[Placement, "Outcome"] = field(default_factory=dict)
 
-    def on(self, target: str, key: bytes) -> Compiled:
-        """`compiled` is for localhost. Targets that get the same files share one result."""
-        assert self.compiled
-        assert self.draft
-        if target != LOCALHOST and target not in self._by_target:
-            base = self.compiled
-            desired = compiler.retarget(self.draft, base.desired, target)
-            alike = (c for c in (base, *self._by_target.values()) if c.desired == desired)
-            self._by_target[target] = next(alike, None) or Compiled(
-                desired,
-                {
-                    path: _of_bytes(key, file.content, file.mode)
-                    if isinstance(file.content, bytes)
-                    else base.fingerprints[path]
-                    for path, file in desired.files.items()
-                },
-            )
-        return self._by_target.get(target, self.compiled)
+    def placed(self, placement: Placement, project: Project) -> "Outcome":
+        """For a session that is not like the profile's own. Equal results are shared."""
+        if placement == Placement() or not (self.compiled and self.draft):
+            return self
+        if placement not in self._placed:
+            draft, base = compiler.placed(self.draft, placement), self.compiled
+            outcome = self._placed[placement] = Outcome(draft=draft)
+            with draft.reporting():
+                desired = compiler.render(draft, self.facts)
+                known = filter(None, (other.compiled for other in (self, *self._placed.values())))
+                if not has_errors(draft.diagnostics):
+                    alike = next((other for other in known if other.desired == desired), None)
+                    outcome.compiled = alike or _fingerprinted(project, desired, base)
+            outcome.diagnostics = self.diagnostics + _attributed(draft, draft.diagnostics)
+        return self._placed[placement]
+
+
+def _attributed(draft: Draft, found: list[Diagnostic]) -> list[Diagnostic]:
+    return [replace(draft.around.library.anchored(one), profile=draft.name) for one in found]
 
 
 def compile_profiles(
@@ -98,7 +100,7 @@ def compile_profiles(
         errors = [found for found in draft.diagnostics if found.is_error]
         if has_errors(outcome.diagnostics):
             continue
-        if profile.optional and _is_absent_here(errors):
+        if profile.optional and is_absent_here(errors):
             outcome.skipped_because = f"optional, and {errors[0].cause}"
         elif errors:
             outcome.diagnostics += draft.diagnostics
@@ -108,7 +110,9 @@ def compile_profiles(
     for draft, facts in zip(drafts, gather(project, drafts, network), strict=True):
         outcome = outcomes[draft.name]
         try:
-            outcome.compiled = _finish(project, draft, facts)
+            if isinstance(facts, Fault):
+                raise facts
+            outcome.facts, outcome.compiled = facts, _finish(project, draft, facts)
         except Fault as failure:
             outcome.diagnostics += failure.diagnostics
         outcome.diagnostics += draft.diagnostics
@@ -122,33 +126,36 @@ def compile_profiles(
     return outcomes
 
 
-def _is_absent_here(errors: list[Diagnostic]) -> bool:
+def is_absent_here(errors: list[Diagnostic]) -> bool:
     rules = {found.rule for found in errors}
     return Rule.HOME_MISSING in rules or rules == {Rule.SECRET_UNSET}
 
 
-def _finish(project: Project, draft: Draft, facts: Facts | Fault) -> Compiled:
-    if isinstance(facts, Fault):
-        raise facts
+def _finish(project: Project, draft: Draft, facts: Facts) -> Compiled:
     desired = compiler.render(draft, facts)
     draft.diagnostics += guard.installed_version(project, desired)
     if has_errors(draft.diagnostics):
         raise Fault
     check_account(project, desired)
-    index = fingerprints.Index(f"{project.folder}/work/{draft.name}.sources", project.key)
+    return _fingerprinted(project, desired)
+
+
+def _fingerprinted(project: Project, desired: Desired, like: Compiled | None = None) -> Compiled:
+    index = fingerprints.Index(f"{project.folder}/work/{desired.profile}.sources", project.key)
     found, sources = {}, set()
-    for path, (content, mode, _) in desired.files.items():
-        if isinstance(content, bytes):
-            found[path] = _of_bytes(project.key, content, mode)
-            continue
-        try:
-            found[path] = index.fingerprint(content, os.stat(content), content, None)
-        except OSError as error:
-            raise unreadable(content, error) from None
-        sources.add(content)
+    for path, file in desired.files.items():
+        content = file.content
+        if like and like.desired.files.get(path) == file:
+            found[path] = like.fingerprints[path]
+        elif isinstance(content, bytes):
+            found[path] = fingerprints.with_mode(
+                fingerprints.digest(project.key, content), file.mode
+            )
+        else:
+            try:
+                found[path] = index.fingerprint(content, os.stat(content), content, None)
+            except OSError as error:
+                raise unreadable(content, error) from None
+            sources.add(content)
     index.save_if_worthwhile(sources)
     return Compiled(desired, found)
-
-
-def _of_bytes(key: bytes, content: bytes, mode: int) -> str:
-    return fingerprints.with_mode(fingerprints.digest(key, content), mode)

@@ -12,6 +12,7 @@ from mj.reconciler.programs import find_program
 from mj.reconciler.project import Project
 from mj.renderers import policy
 from mj.renderers.harnesses import harness_for
+from mj.renderers.runtimes import pins_of
 from mj.schema import documents
 from mj.schema.desired import Desired
 from mj.schema.diagnostics import Diagnostic, Fault
@@ -67,6 +68,9 @@ def installed_version(project: Project, desired: Desired) -> list[Diagnostic]:
     harness = harness_for(desired.kind)
     if not any(desired.kind in bound.policy.min_versions for bound in desired.policies):
         return []
+    with suppress(Fault):  # A faulty pin stops the launch by itself.
+        if "harness" in (pins := pins_of(project.config, desired.profile)):
+            return list(policy.too_old(desired.policies, harness, pins["harness"].version))
     search_path = desired.variables.get("PATH") or project.environ.get("PATH", "")
     if not (program := find_program(harness.command or harness.acp_command[0], search_path)):
         return []

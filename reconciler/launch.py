@@ -40,20 +40,19 @@ def environment(
     launch = compiled.harness.launch(desired, Path(project.home(home)), cwd)
     if has_errors(launch.diagnostics):
         raise Fault(*launch.diagnostics)
-    tables = [(name == desired.profile, table) for name, table in config.top.profiles.items()]
+    tables = [config.top.profiles[desired.profile]]
     tables += [
-        (reaches(entry.table, desired.profile, desired.kind), entry.table)
-        for entry in config.bundle.entries
+        e.table for e in config.bundle.entries if reaches(e.table, desired.profile, desired.kind)
     ]
-    exported = [(is_own, _exported_secrets(table, project.environ)) for is_own, table in tables]
-    own = {name for is_own, names in exported if is_own for name in names}
-    others = project.outer_secrets.union(*(names for _, names in exported)) - own
-    dropped = others | desired.removed | {"MJ_CONFIG_FILE"}
+    own = _exported_secrets(tables, project.environ)
+    dropped = (foreign_secrets(project) - own) | desired.removed | {"MJ_CONFIG_FILE"}
     variables = {name: value for name, value in project.environ.items() if name not in dropped}
     variables |= desired.launch_variables() | launch.variables
     variables |= own_variables(project, home)
     variables, _ = runtimes.lease(project, desired.profile, variables, network, on_install)
-    return variables | nesting.record(project.environ, variables, own | {*desired.variables, *desired.deferred})
+    return variables | nesting.record(
+        project.environ, variables, own | {*desired.variables, *desired.deferred}
+    )
 
 
 def own_variables(project: Project, home: HomeId) -> dict[str, str]:
@@ -67,13 +66,22 @@ def own_variables(project: Project, home: HomeId) -> dict[str, str]:
     }
 
 
-def _exported_secrets(table: object, environ: Mapping[str, str]) -> set[str]:
-    """From the table as written, so that a typo in it does not hand its secrets to the others.
+def foreign_secrets(project: Project) -> frozenset[str]:
+    """The caller's variables that a process gets only if its own table asks for them."""
+    config = project.config
+    tables = [*config.top.profiles.values(), *config.top.acp.servers, *config.top.targets.values()]
+    tables += [entry.table for entry in config.bundle.entries]
+    return project.outer_secrets | _exported_secrets(tables, project.environ)
+
+
+def _exported_secrets(tables: Sequence[object], environ: Mapping[str, str]) -> set[str]:
+    """From the tables as written, so that a typo in one does not hand its secrets to the others.
 
     Not every `from_env` is a secret: other sessions need their PATH and AWS_REGION too.
     """
     return {
         source
+        for table in tables
         for key, source in strings_in(table)
         if key[1:] and key[-1] == "from_env" and (text := environ.get(source))
         if key[0] in ("secrets", "headers")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mj.reconciler import guard
@@ -17,7 +17,7 @@ from mj.reconciler.project import Project
 from mj.reconciler.selection import Selection
 from mj.reconciler.state import Applied, Recorded
 from mj.schema.config import Config, Session
-from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, has_errors
+from mj.schema.diagnostics import Diagnostic, Place, Rule, has_errors
 from mj.schema.facts import Network
 
 
@@ -64,7 +64,7 @@ class Survey:
         scanned = self._scan([entry for entry in entries if entry.id in planners], planners)
         for session, entry in zip(wanted, entries, strict=True):
             outcome, rows = self.outcomes[session.profile], homes.get(session.id, [])
-            problems = outcome.diagnostics + faults[session.id]
+            problems = faults[session.id]
             if session.id in planners and not has_errors(problems):
                 problems += self._plan_home(
                     entry, scanned[entry.id], planners[session.id], unattended, additions
@@ -90,21 +90,18 @@ class Survey:
     def _planners(
         self, sessions: list[Session]
     ) -> tuple[dict[str, Planner], dict[str, list[Diagnostic]]]:
-        """By session, with what its target has wrong. Sessions that are alike share a planner."""
+        """By session, with its diagnostics. Sessions that are alike share a planner."""
         shared: dict[int, Planner] = {}
         planners, faults = {}, {}
         for session in sessions:
             outcome = self.outcomes[session.profile]
             found = [] if outcome.skipped_because else self._config.target_faults(session)
-            try:
-                if outcome.compiled and not found:
-                    compiled = outcome.on(session.target, self.project.key)
-                    if id(compiled) not in shared:
-                        shared[id(compiled)] = Planner(compiled, self.project.key)
-                    planners[session.id] = shared[id(compiled)]
-            except Fault as failure:
-                found = [replace(one, profile=session.profile) for one in failure.diagnostics]
-            faults[session.id] = found
+            outcome = outcome if found else outcome.placed(session.placement, self.project)
+            if (compiled := outcome.compiled) and not found:
+                if id(compiled) not in shared:
+                    shared[id(compiled)] = Planner(compiled, self.project.key)
+                planners[session.id] = shared[id(compiled)]
+            faults[session.id] = outcome.diagnostics + found
         return planners, faults
 
     def _heard(self, diagnostics: list[Diagnostic]) -> list[Diagnostic]:

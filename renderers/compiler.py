@@ -1,7 +1,6 @@
 """Compiles a profile: `resolve` says what is needed, `render` makes the desired state."""
 
 import os
-from dataclasses import replace
 from functools import partial
 
 from mj.renderers import declared, policy
@@ -11,6 +10,7 @@ from mj.renderers.harnesses.base import Harness
 from mj.renderers.mentions import stage_home_paths, stage_mentions
 from mj.renderers.repository import NOWHERE
 from mj.renderers.runtimes import declared_pins
+from mj.schema.config import Placement
 from mj.schema.desired import Desired, File
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, not_checked
 from mj.schema.documents import unreadable
@@ -71,6 +71,8 @@ def resolve(name: str, around: Surroundings) -> Draft:
         harness.link(draft)
         declared.add(draft, harness)
         _resolve_environment(draft)
+        draft.unplaced = draft.copy()
+        declared.place(draft, harness, Placement())
     except Fault as failure:
         draft.diagnostics += failure.diagnostics
         draft.partial = True
@@ -107,13 +109,13 @@ def render(draft: Draft, facts: Facts) -> Desired:
     )
 
 
-def retarget(draft: Draft, desired: Desired, target: str) -> Desired:
-    """`desired` is rendered for localhost. Raises Fault if a template fails for this target."""
-    files = {path: file for path, file in desired.files.items() if path not in draft.by_target}
-    harness = harness_for(desired.kind)
-    if draft.own_instructions and (name := harness.instruction_file(draft)) not in files:
-        files[name] = File(draft.own_instructions.encode(errors="surrogateescape"))
-    return replace(desired, files=files | declared.for_target(draft, harness, target))
+def placed(draft: Draft, placement: Placement) -> Draft:
+    """The draft for another session than the profile's own, with only its new diagnostics."""
+    assert draft.unplaced
+    other = draft.unplaced.copy()
+    other.diagnostics = []
+    declared.place(other, harness_for(draft.profile.kind), placement)
+    return other
 
 
 def _steady_value(draft: Draft, value: Value) -> str:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from pathlib import Path, PurePosixPath
@@ -87,9 +88,8 @@ class Draft:
         self.declarations: list[tuple[Book, Entry]] = []
         # By rule of the policy, the settings with which the harness keeps to it.
         self.enforced: dict[str, Table] = {}
-        # The instruction file before any is appended, and the files that depend on the target.
-        self.own_instructions = ""
-        self.by_target: dict[str, File] = {}
+        # A copy from before anything was added that depends on the session.
+        self.unplaced: Draft | None = None
         # The slugs of the staged catalog, once it is rendered.
         self.models: list[str] | None = None
         self.diagnostics: list[Diagnostic] = []
@@ -99,6 +99,14 @@ class Draft:
         self.walker = Walker(around.state / "homes", self.withheld.__contains__, around.repository)
         # Whether a layer could not be read, so that what seems to be missing may not be.
         self.partial = ("profiles", name) in around.config.broken
+
+    def copy(self) -> "Draft":
+        other = copy(self)
+        vars(other).update(
+            {k: copy(v) for k, v in vars(self).items() if type(v) in (dict, list, set)}
+        )
+        other.origins = {name: list(layers) for name, layers in self.origins.items()}
+        return other
 
     def place(self, *key: str | int) -> Place | None:
         """Where a key of this profile's table is written."""

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, Field
 
@@ -12,7 +12,7 @@ from mj.schema.bundles import Bundle
 from mj.schema.declarations import Fetched, Git, Instruction
 from mj.schema.diagnostics import Diagnostic, Place, Rule, suggest
 from mj.schema.documents import Source, place_in
-from mj.schema.profiles import Profile
+from mj.schema.profiles import LOCALHOST, Profile
 from mj.schema.seats import Review, Subagents
 from mj.schema.targets import Machine, Target
 from mj.schema.validation import ID_REMEDY, Model, Text, invalid, is_id, must
@@ -68,6 +68,12 @@ class TopLevel(Model):
     doctor: Doctor = Field(default_factory=Doctor.model_construct)
 
 
+class Placement(NamedTuple):
+    """All that a session's files depend on, besides its profile."""
+
+    target: str = LOCALHOST
+
+
 @dataclass(frozen=True)
 class Session:
     id: str
@@ -77,6 +83,10 @@ class Session:
     group: str | None = None
     # False for a session made by `mj new`.
     declared: bool = True
+
+    @property
+    def placement(self) -> Placement:
+        return Placement(self.target)
 
 
 @dataclass

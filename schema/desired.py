@@ -89,7 +89,7 @@ class Desired:
     auth: str | None
     # For the launch only: values to set, and names to take out of the caller's environment.
     variables: dict[str, str] = field(repr=False)
-    deferred: dict[str, Callable[[], str | None]]
+    deferred: dict[str, Callable[[], str | None]] = field(repr=False)
     removed: frozenset[str]
     # The variables of a launch with which the harness can run without a login.
     key_variables: frozenset[str]

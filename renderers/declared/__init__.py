@@ -4,6 +4,7 @@ from mj.renderers.declared import instructions, servers, skills
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.base import Harness
 from mj.schema.bundles import reaches
+from mj.schema.config import Placement
 from mj.schema.declarations import Include
 from mj.schema.desired import File
 from mj.schema.locations import LOCK_FILE
@@ -28,14 +29,11 @@ def collect(draft: Draft) -> None:
 def add(draft: Draft, harness: Harness) -> None:
     skills.add(draft)
     servers.add(draft, harness)
-    draft.own_instructions = draft.text_of(harness.instruction_file(draft)) or ""
-    with draft.reporting():
-        draft.by_target = for_target(draft, harness, LOCALHOST)
-    draft.files |= draft.by_target
 
 
-def for_target(draft: Draft, harness: Harness, target: str) -> dict[str, File]:
-    """The files that differ from one target to another."""
-    place = draft.around.config.targets.get(target)
-    managed = skills.managed() if place and place.is_local else {}
-    return managed | instructions.appended(draft, harness, target)
+def place(draft: Draft, harness: Harness, placement: Placement) -> None:
+    """Add what differs from one of a profile's sessions to another."""
+    target = draft.around.config.targets.get(placement.target)
+    if target and target.is_local:
+        draft.files |= skills.managed()
+    instructions.append(draft, harness, placement.target)

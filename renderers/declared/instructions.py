@@ -1,6 +1,7 @@
 """`[instructions.*]`: appended to the file that the harness reads."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from mj.renderers.draft import Draft
@@ -10,7 +11,7 @@ from mj.schema import documents
 from mj.schema.bundles import Entry
 from mj.schema.declarations import Instruction
 from mj.schema.desired import File
-from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
+from mj.schema.diagnostics import Place, Rule, fault
 from mj.schema.values import layer
 
 MAX_BYTES = 1 << 20
@@ -19,25 +20,24 @@ _TEMPLATES = (".j2", ".jinja", ".jinja2")
 _SUFFIXES = (".md", ".markdown", ".mdc", ".txt", *_TEMPLATES)
 
 
-def appended(draft: Draft, harness: Harness, target: str) -> dict[str, File]:
-    parts, declared = [], draft.declared_as(Instruction)
-    found: list[Diagnostic] = []
-    for book, entry, instruction in declared:
-        try:
-            parts.append(_text(draft, book, entry, instruction, target).strip("\n"))
-        except Fault as failure:
-            found += failure.diagnostics
-    if any(one.is_error for one in found):
-        raise Fault(*found)
-    draft.diagnostics += found
-    if not (parts := [part for part in parts if part.strip()]):
-        return {}
-    own = draft.own_instructions.rstrip("\r\n")
-    content = "\n\n".join([own, *parts] if own else parts).encode(errors="surrogateescape") + b"\n"
+def append(draft: Draft, harness: Harness, target: str) -> None:
+    for book, entry, instruction in draft.declared_as(Instruction):
+        with draft.reporting():
+            append_text(draft, harness, _text(draft, book, entry, instruction, target), entry.place)
+
+
+def append_text(
+    draft: Draft, harness: Harness, text: str, place: Callable[[], Place | None]
+) -> None:
+    if not text.strip():
+        return
+    name = harness.instruction_file(draft)
+    parts = (draft.text_of(name) or "").rstrip("\r\n"), text.strip("\n")
+    content = "\n\n".join(filter(None, parts)).encode(errors="surrogateescape") + b"\n"
     if len(content) > MAX_BYTES:
         cause = f"the instructions come to {len(content):,} bytes; the limit is 1 MiB"
-        raise fault(Rule.LIMIT, cause, "Move some of them into skills.", declared[-1][1].place())
-    return {harness.instruction_file(draft): File(content)}
+        raise fault(Rule.LIMIT, cause, "Move some of them into skills.", place())
+    draft.files[name] = File(content)
 
 
 def _text(draft: Draft, book: Book, entry: Entry, instruction: Instruction, target: str) -> str:

@@ -6,7 +6,7 @@ from functools import cache
 
 from mj.providers.quota.asking import VARIABLES, Account
 from mj.reconciler import keys
-from mj.reconciler.compiled import _is_absent_here
+from mj.reconciler.compiled import is_absent_here
 from mj.reconciler.host.fingerprints import digest
 from mj.reconciler.logins.store import Store, check_account, pinned
 from mj.reconciler.logins.sync import Claim, Logins
@@ -50,7 +50,7 @@ class Source:
         draft = compiler.resolve(name, around)
         found = compiler.check_table(name, around) + draft.diagnostics
         if errors := [d for d in found if d.is_error]:
-            if profile.optional and _is_absent_here(errors):
+            if profile.optional and is_absent_here(errors):
                 return None
             raise Fault(*errors)
         desired = compiler.render(draft, Facts(unfamiliar_provider=True))
@@ -84,7 +84,7 @@ class Source:
     def identity(self) -> str:
         """It names a configuration, not an account."""
         desired, catalog = self.desired, self._catalog
-        provider = catalog and (catalog.url, catalog.headers)
+        provider = catalog and catalog.url
         parts = [desired.profile, desired.kind, str(desired.home), desired.declared, provider]
         return digest(self.project.key, json.dumps(parts, sort_keys=True))
 

@@ -44,11 +44,7 @@ def server_launch(project: Project, name: str) -> tuple[list[str], dict[str, str
     if found := config.diagnostics.get(("acp", name)):
         raise Fault(*found)
     index, server = config.acp_servers[name]
-    profiles = config.top.profiles.values()
-    others = (*profiles, *config.top.acp.servers)
-    dropped = project.outer_secrets.union(
-        *(launch._exported_secrets(table, project.environ) for table in others)
-    )
+    dropped = launch.foreign_secrets(project)
     variables = {key: value for key, value in project.environ.items() if key not in dropped}
     for key, written in server.env.items():
         if (value := secrets.resolve(written)) is None:

@@ -64,7 +64,9 @@ def explain(
     """A profile that is blocked is explained as far as it compiles."""
     survey = Survey(project, [name], network).compile()
     session = next(iter(survey.selection().wanted()), None)
-    outcome = survey.outcomes[session.profile] if session else None
+    outcome = (
+        survey.outcomes[session.profile].placed(session.placement, project) if session else None
+    )
     if not session or not outcome or not outcome.draft:
         refusal = fault(Rule.REFUSED, f"`{name}` is disabled or retired", "Name an active session.")
         raise Fault(*(survey.plan().diagnostics or refusal.diagnostics))
@@ -149,7 +151,7 @@ def _layer(draft: Draft, source: Source, path: str) -> str:
 
 
 def _file(draft: Draft, path: str, content: bytes | str) -> Iterator[Explained]:
-    is_appended = path in draft.by_target and path == harness_for(
+    is_appended = bool(draft.declared_as(Instruction)) and path == harness_for(
         draft.profile.kind
     ).instruction_file(draft)
     for book, entry, _ in draft.declared_as(Instruction) if is_appended else ():

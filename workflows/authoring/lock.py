@@ -38,7 +38,7 @@ def lock(project: Project, names: Sequence[str], *, update: bool) -> list[Moved]
     pinner = _Pinner(project, is_to_move)
     sections = pinner.pins()
     sections["runtimes"] = runtimes.pins(project, table_at(old.value, "runtimes"), is_to_move)
-    known = {name for pins in sections.values() for name in pins}
+    known = {name for pins in sections.values() for name in pins if "@" not in name}
     for name in set(names) - known - {name.partition("/")[0] for name in known}:
         raise fault(Rule.UNKNOWN_NAME, f"nothing is pinned as `{name}`", suggest(name, known))
     moved = [
@@ -50,7 +50,8 @@ def lock(project: Project, names: Sequence[str], *, update: bool) -> list[Moved]
     ]
     if moved:
         rewrite(old.path, lockfile.dump(sections))
-    return moved
+    # The tables of packages are a part of the pins that name them.
+    return [pin for pin in moved if "@" not in pin.name]
 
 
 class _Pinner:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from mj.renderers import policy
 from mj.renderers.draft import Draft, Surroundings
 from mj.renderers.harnesses import harness_for
+from mj.renderers.runtimes import check_pins, pinned_version
 from mj.schema.declarations import Fetched
 from mj.schema.diagnostics import Diagnostic, Fault, not_checked
 from mj.schema.values import dotted, scalars_in
@@ -36,9 +37,15 @@ def add_policy(report: Report, draft: Draft) -> None:
             running = f"enforces `{dotted(tuple(p for p in key if isinstance(p, str)))}`"
         how = f"mj checks it at plan and launch; {harness.title} {running} while running"
         check, title = f"harness.{draft.name}.policy.{rule}", f"Policy `{rule}` of {draft.name}"
-        report.add(check, title, _unchecked(draft, rule), how)
+        report.add(check, title, _version(draft, rule), how)
 
 
-def _unchecked(draft: Draft, rule: str) -> Iterator[Diagnostic]:
-    if rule == "min_versions" and draft.around.repository:
+def _version(draft: Draft, rule: str) -> Iterator[Diagnostic]:
+    """On a machine, the compile has judged the version."""
+    if rule != "min_versions" or not draft.around.repository:
+        return
+    config = draft.around.config
+    if not check_pins(config, draft.name) and (version := pinned_version(config, draft.name)):
+        yield from policy.too_old(policy.bind(draft), harness_for(draft.profile.kind), version)
+    else:
         yield not_checked("the installed version")

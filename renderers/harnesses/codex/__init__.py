@@ -16,7 +16,7 @@ from mj.schema.diagnostics import Rule
 from mj.schema.documents import Source, dump, place_in
 from mj.schema.facts import Facts
 from mj.schema.profiles import Profile
-from mj.schema.values import Key, Table, layer, lookup, table_at, with_value
+from mj.schema.values import Key, Table, layer, lookup, table_at
 
 CONFIG = "config.toml"
 CATALOG = "models.json"
