@@ -6,9 +6,7 @@ from mj.renderers.harnesses.base import Harness
 from mj.schema.bundles import reaches
 from mj.schema.config import Placement
 from mj.schema.declarations import Include
-from mj.schema.desired import File
 from mj.schema.locations import LOCK_FILE
-from mj.schema.profiles import LOCALHOST
 
 
 def collect(draft: Draft) -> None:
