@@ -24,6 +24,7 @@ ROWS = {
     "small-plan": commands.small_plan,
     "exec": commands.execute,
     "doctor": linting.doctor,
+    "declared": linting.declared,
     "review": linting.review,
     "quota": quota.quota,
     "watch-rotation": watching.rotation,

@@ -7,6 +7,8 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
+import tomlkit
+
 from benchmarks.result import Result
 from benchmarks.scene import TOOLS, Shell, seed_skills
 
@@ -21,16 +23,8 @@ def doctor(bench):
         shell.run("cd rules && rulesync generate")
         if len(list(shell.root.glob("rules/.*/skills/**/*.md"))) < files * (1 + len(KINDS)):
             sys.exit("rulesync did not give every target the skills")
-        ours, theirs = zip(
-            *((shell.run(DOCTOR), shell.run(CHECK)) for _ in range(bench.repeat)), strict=True
-        )
-        yield Result(
-            f"`mj doctor --ci`, 3 profiles, {files:,} skill files",
-            median(run.ms for run in ours),
-            peak_mb=max(run.peak_mb for run in ours),
-            beside=("rulesync generate --check", median(run.ms for run in theirs)),
-            target=target,
-        )
+        what = f"`mj doctor --ci`, 3 profiles, {files:,} skill files"
+        yield _beside_rulesync(bench, shell, what, DOCTOR, target)
 
 
 def review(bench):
@@ -56,3 +50,39 @@ def _repositories(bench, files):
     settings = {"targets": list(KINDS.values()), "features": ["skills"]}
     (root / "rules/rulesync.jsonc").write_text(json.dumps(settings))
     return shell
+
+
+def declared(bench):
+    """The same instructions, servers and skills, in each tool's own terms."""
+    shell = _repositories(bench, 50)
+    config, rules = shell.root / "config", shell.root / "rules"
+    text = "Work as the payments team does.\n" * 40
+    (config / "house.md.j2").write_text(text.replace("payments", "{{ vars.team }}"))
+    servers = {"db": {"command": "db-mcp", "args": ["-r"]}, "web": {"url": "https://mcp.example.test"}}
+    tables = {
+        "vars": {"team": "payments"},
+        "profiles": {kind: {"kind": kind} for kind in KINDS},
+        "instructions": {"house": {"path": "house.md.j2"}},
+        "skills": {"team": {"path": "shared/skills"}},
+        "mcp_servers": servers,
+    }
+    (config / "config.toml").write_text(tomlkit.dumps(tables))
+    (rules / ".rulesync/rules").mkdir()
+    (rules / ".rulesync/rules/house.md").write_text(f'---\nroot: true\ntargets: ["*"]\n---\n{text}')
+    (rules / ".rulesync/mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    settings = {"targets": list(KINDS.values()), "features": ["rules", "mcp", "skills"]}
+    (rules / "rulesync.jsonc").write_text(json.dumps(settings))
+    shell.run("mj apply --yes -c config && cd rules && rulesync generate")
+    what = "Plan with nothing to do, 3 profiles with a template, 2 servers and 50 skill files"
+    yield _beside_rulesync(bench, shell, what, "mj plan --check -c config", 0.4)
+
+
+def _beside_rulesync(bench, shell, what, command, target):
+    runs = [(shell.run(command), shell.run(CHECK)) for _ in range(bench.repeat)]
+    return Result(
+        what,
+        median(ours.ms for ours, _ in runs),
+        peak_mb=max(ours.peak_mb for ours, _ in runs),
+        beside=("rulesync generate --check", median(theirs.ms for _, theirs in runs)),
+        target=target,
+    )

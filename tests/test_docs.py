@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.doctor.support import skill
 from tests.support.batch import fill
 from tests.support.sandbox import MJ, write
 
@@ -24,6 +25,8 @@ def test_config_in_the_manual_passes_doctor(box, config):
     box.config(config)
     for folder in re.findall(r'^files = "(.*?)"', config, re.MULTILINE):
         fill(box.repo / folder, {})
+    for path in re.findall(r'^path = "(.*?)"', config, re.MULTILINE):
+        write(box.repo / (path if "." in path else f"{path}/a/SKILL.md"), skill("a"))
     box.mj("doctor", "--ci", "--strict")
 
 
