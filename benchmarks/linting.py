@@ -58,7 +58,10 @@ def declared(bench):
     config, rules = shell.root / "config", shell.root / "rules"
     text = "Work as the payments team does.\n" * 40
     (config / "house.md.j2").write_text(text.replace("payments", "{{ vars.team }}"))
-    servers = {"db": {"command": "db-mcp", "args": ["-r"]}, "web": {"url": "https://mcp.example.test"}}
+    servers = {
+        "db": {"command": "db-mcp", "args": ["-r"]},
+        "web": {"url": "https://mcp.example.test"},
+    }
     tables = {
         "vars": {"team": "payments"},
         "profiles": {kind: {"kind": kind} for kind in KINDS},

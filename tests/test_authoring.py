@@ -182,6 +182,7 @@ def test_diff_shows_a_commits_effect_on_each_profile(box, repo):
     assert found.keys() == {
         *(("work", path) for path in ("AGENTS.md", "config.toml", "hooks/new.sh")),
         *(("claude", path) for path in ("settings.json", "skills/lint/SKILL.md")),
+        ("fresh", "skills/mj/SKILL.md"),
     }
     assert keys(found["work", "config.toml"]) == [
         ("mcp_servers.db.env.PASS", "(sensitive)", "(sensitive)"),

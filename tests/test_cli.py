@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from mj.schema.version import VERSION
-from tests.support.batch import Batch, load, tree
+from tests.support.batch import MANAGED, Batch, load, tree
 from tests.support.sandbox import write
 from tests.support.terminal import on_terminal
 
@@ -30,9 +30,10 @@ def test_plan_folds_like_sessions_and_long_folders(box, batch):
             + config.toml
                 + effort = "low"
                 + old = 1
+            + skills/mj/SKILL.md
 
         + many (grok, profile many) will be created
-            + skills/ (9 files)
+            + skills/ (10 files)
 
         # off (grok, profile off) skipped: the profile is disabled
 
@@ -123,7 +124,7 @@ def test_json_of_plan_apply_and_status(box, batch):
         assert pick(session, "id", "profile", "target") == ["work", "work", "localhost"]
         assert session["action"] == "create"
         changes = [pick(change, "path", "action") for change in session["changes"]]
-        assert changes == [["AGENTS.md", "create"], ["config.toml", "create"]]
+        assert changes == [["AGENTS.md", "create"], ["config.toml", "create"], [MANAGED, "create"]]
     report = box.json("status")
     [session] = report["sessions"]
     assert report["format"] == 1

@@ -52,7 +52,7 @@ def test_team_config_and_token_reach_only_the_profiles_named(box, team, form):
     box.apply()
     assert (home(box, "claude") / "CLAUDE.md").read_text() == "acme brief\n\nMine.\n"
     assert (home(box, "claude") / "skills/review/SKILL.md").exists()
-    assert sorted(tree(home(box, "codex"))) == ["AGENTS.md", "skills/mj/SKILL.md"]
+    assert sorted(tree(home(box, "codex"))) == ["AGENTS.md"]
     named, other = (box.mj("exec", name, "--", "env").stdout for name in ("claude", "codex"))
     assert SECRET in named
     assert "made-up-personal" not in named

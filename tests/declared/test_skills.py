@@ -1,5 +1,6 @@
 import shutil
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -53,7 +54,7 @@ def test_managed_skill_takes_the_place_of_a_users_and_its_example_loads(box):
     fill(box.repo, {"own/skills/mj/SKILL.md": skill("mj", "Mine."), "own/skills/mj/more.md": ""})
     box.config(profiles("codex") + 'files = "own"')
     assert [found["code"] for found in errors(box, "apply", "--yes", status=0)] == ["MJ204"]
-    (text,) = tree(home(box, "codex") / "skills").values()
+    (text,) = map(Path.read_bytes, home(box, "codex").glob("skills/mj/*"))
     box.config(profiles("codex") + '[skills.a]\npath = "own"')
     assert "mj itself" in only_error(box, "MJ704")["cause"]
     box.config(text.decode().split("```")[1].removeprefix("toml"))

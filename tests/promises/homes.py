@@ -6,6 +6,7 @@ import os
 import tomllib
 from pathlib import Path
 
+from tests.support.batch import MANAGED
 from tests.support.sandbox import write
 
 
@@ -30,13 +31,13 @@ def fill(folder, files):
 
 
 def tree(folder):
-    """Path -> the text of each file, or the target of each link."""
+    """Path -> the text of each file, or the target of each link. mj's own skill is left out."""
     found = {}
     for parent, folders, files in os.walk(folder):
         for path in (Path(parent, name) for name in folders + files):
             if path.is_symlink():
                 found[str(path.relative_to(folder))] = f"-> {os.readlink(path)}"
-            elif path.is_file():
+            elif path.is_file() and not path.match(MANAGED):
                 found[str(path.relative_to(folder))] = path.read_text(errors="replace")
     return found
 

@@ -14,7 +14,8 @@ OLD = {"a/SKILL.md": "old", "a/run.sh": "old", "b/SKILL.md": "old"}
 
 
 def listing(folder):
-    return tree(folder), sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
+    paths = {str(path.relative_to(folder)) for path in folder.rglob("*")}
+    return tree(folder), paths - {"mj", "mj/SKILL.md"}
 
 
 @pytest.mark.parametrize(

@@ -193,7 +193,7 @@ def test_a_source_changes_between_file_and_folder_and_then_goes(box, top):
         box.apply()
         assert tree(home / top) == files
         assert_settled(box)
-    assert not (home / top).exists()
+    assert not (home / top / "a" if top == "skills" else home / top).exists()
     assert set_aside(box) == []
 
 
@@ -203,5 +203,5 @@ def test_a_removed_skill_takes_its_by_products_along(box):
     assert_settled(box)
     shutil.rmtree(source / "skills/a")
     box.apply()
-    assert os.listdir(home / "skills") == ["b"]
+    assert set(os.listdir(home / "skills")) - {"mj"} == {"b"}
     assert_settled(box)

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from mj.reconciler.state import FORMAT
-from tests.promises.homes import applied, assert_settled, changes, fill, profile, set_aside, tree
+from tests.promises.homes import applied, changes, fill, profile, set_aside, tree
+from tests.support.batch import MANAGED
 from tests.support.sandbox import write
 
 # What the dumps were made from: these files, this key, and a session `old` that was retired.
@@ -26,13 +27,13 @@ def test_an_earlier_state_keeps_its_ownership_sessions_and_history(box, number):
     fill(home, FILES)
     write(box.data / ".user/key", KEY)
     run_sql(box, Path(__file__).with_name(f"state_format_{number}.sql").read_text())
-    assert_settled(box)
+    assert changes(box) == {MANAGED: "create"}
     past = [(s["ids"], s["action"]) for e in box.json("history")["history"] for s in e["sessions"]]
     assert past == [(["old"], "retire"), (["work", "old"], "create")]
 
     (source / "AGENTS.md").unlink()
     write(source / "config.toml", "a = 1\n")
-    assert changes(box) == {"AGENTS.md": "delete", "config.toml": "update"}
+    assert changes(box) == {"AGENTS.md": "delete", "config.toml": "update", MANAGED: "create"}
     assert "/elsewhere/config.toml" in box.apply(status=1).stderr
     box.apply("--move")
     assert (tree(home), set_aside(box)) == (tree(source), [])

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.sandbox import write
 
+MANAGED = "skills/mj/SKILL.md"
 CHATGPT_LOGIN = {
     "auth_mode": "chatgpt",
     "tokens": {"access_token": "access-1", "refresh_token": "refresh-1", "account_id": "team"},
@@ -32,8 +33,8 @@ def fill(folder, files):
 
 
 def tree(folder):
-    """Each file below `folder`, with its bytes."""
-    files = (path for path in folder.rglob("*") if path.is_file())
+    """Each file below `folder`, with its bytes. mj's own skill is left out."""
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.match(MANAGED))
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 

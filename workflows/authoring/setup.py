@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from mj.providers import git
+from mj.providers.password_managers import CommandRunner
 from mj.reconciler.apply import Terms, apply
 from mj.reconciler.programs import find_program
 from mj.reconciler.project import Project
@@ -58,7 +59,7 @@ def setup(path: Path, environ: Mapping[str, str]) -> list[Found]:
     """Returns the profiles that were added. An existing config is only appended to."""
     user_home = locations.user_home(environ)
     config = loader.load_despite_faults(locations.layers(path), user_home)
-    secrets = Secrets(path.with_name(locations.SECRETS_FILE), environ)
+    secrets = Secrets(path.with_name(locations.SECRETS_FILE), environ, CommandRunner(environ))
     taken = {
         name.lower() for name in (*config.top.profiles, *config.top.sessions, *config.sessions)
     }
@@ -128,7 +129,7 @@ def _discover(harness: Harness, config: Config, secrets: Secrets) -> Iterator[Fo
     elif named := environ.get(harness.home_variable):
         home = Path(os.path.abspath(named))
     keys: Table = {}
-    if variable and secrets.resolve(FromSecret(variable)):
+    if variable and (secrets.command(stored := FromSecret(variable)) or secrets.resolve(stored)):
         keys = {"environment": {variable: {"from_secret": variable}}}
 
     command = harness.command or harness.kind
