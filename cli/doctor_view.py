@@ -53,7 +53,7 @@ def text(report: Report) -> Iterator[Line]:
 def _summary(report: Report) -> str:
     counts = report.counts()
     parts = [plural(counts["error"], "error"), plural(counts["warning"], "warning")]
-    for count, what in ((counts["note"], "not checked"), (report.silenced, "silenced")):
+    for count, what in ((counts["note"], "not checked"), (len(report.silenced), "silenced")):
         parts += [f"{count:,} {what}"] if count else []
     return f"{', '.join(parts)}."
 

@@ -2,9 +2,12 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +15,16 @@ from mj.schema.diagnostics import Rule, fault
 
 # What one person's global rules ignore, a colleague's git would add.
 _REPOSITORY_ONLY = ("-c", f"core.excludesFile={os.devnull}")
-_RUNS_NOTHING = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}")
+_GIT = (
+    "git",
+    "--no-optional-locks",
+    "--no-replace-objects",
+    "-c",
+    "core.fsmonitor=false",
+    "-c",
+    f"core.hooksPath={os.devnull}",
+)
+_FETCH_SECONDS = 300
 _LOCATING = re.compile("GIT_(?!CONFIG|SSH|SSL|ASKPASS|PROXY|HTTP|EXEC_PATH)")
 
 
@@ -61,6 +73,12 @@ def changes(root: Path, environ: Mapping[str, str], watched: Sequence[str]) -> l
     return [
         os.fsdecode(name) for name in changed + output(root, environ, *others).split(b"\0") if name
     ]
+
+
+def index(root: Path, environ: Mapping[str, str]) -> dict[str, bool]:
+    """Each tracked file, and whether git looks at it: it can be told to overlook a file's edits."""
+    entries = output(root, environ, "ls-files", "-z", "-v").split(b"\0")[:-1]
+    return {os.fsdecode(entry[2:]): entry[:1] == b"H" for entry in entries}
 
 
 def work_tree(path: Path) -> Path | None:
@@ -155,12 +173,33 @@ def check_out_copy(root: Path, environ: Mapping[str, str], commit: str, folder: 
     output(folder, environ, f"--git-dir={folder}/.git", "checkout", "--quiet", "--detach", commit)
 
 
-def fetch(root: Path, environ: Mapping[str, str], *arguments: str) -> bool:
+def fetch(
+    root: Path,
+    environ: Mapping[str, str],
+    *arguments: str,
+    cancelled: Callable[[], bool] = lambda: False,
+) -> bool:
     """git's own message is withheld, since a rewritten URL in it can hold a token."""
     options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc")
-    protocols = "https:http:ssh:git:file"
-    done = run(root, environ, "fetch", *options, *arguments, protocols=protocols, seconds=300)
-    return done is not None and done.returncode == 0
+    deadline = time.monotonic() + _FETCH_SECONDS
+    with subprocess.Popen(
+        [*_GIT, "fetch", *options, *arguments],
+        cwd=root,
+        env=_environment(environ, "https:http:ssh:git:file"),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        # With no terminal, ssh cannot stop to ask either.
+        start_new_session=True,
+    ) as process:
+        try:
+            while not cancelled() and time.monotonic() < deadline:
+                with suppress(subprocess.TimeoutExpired):
+                    return process.wait(0.1) == 0
+            return False
+        finally:
+            if process.returncode is None:
+                os.killpg(process.pid, signal.SIGTERM)
 
 
 def output(
@@ -185,19 +224,22 @@ def run(
     *arguments: str,
     stdin: bytes = b"",
     protocols: str = "none",
-    seconds: float = 60,
 ) -> subprocess.CompletedProcess[bytes] | None:
     """None if git is missing or too slow. With no `protocols`, not even a partial clone fetches."""
-    # Inside a git hook, the others would point at the hook's repository instead.
-    env = {name: value for name, value in environ.items() if not _LOCATING.match(name)}
     try:
         return subprocess.run(
-            ["git", "--no-optional-locks", "--no-replace-objects", *_RUNS_NOTHING, *arguments],
+            [*_GIT, *arguments],
             cwd=folder,
-            env=env | {"GIT_ALLOW_PROTOCOL": protocols, "GIT_TERMINAL_PROMPT": "0"},
+            env=_environment(environ, protocols),
             input=stdin,
             capture_output=True,
-            timeout=seconds,
+            timeout=60,
         )
     except (OSError, subprocess.TimeoutExpired):
         return None
+
+
+def _environment(environ: Mapping[str, str], protocols: str) -> dict[str, str]:
+    # Inside a git hook, the others would point at the hook's repository instead.
+    kept = {name: value for name, value in environ.items() if not _LOCATING.match(name)}
+    return kept | {"GIT_ALLOW_PROTOCOL": protocols, "GIT_TERMINAL_PROMPT": "0"}

@@ -1,10 +1,13 @@
 """Runs the commands of secrets.toml."""
 
+import os
+import re
 import threading
 from collections.abc import Mapping
 from pathlib import Path
 
 from mj.schema.diagnostics import Fault, Rule, fault
+from mj.schema.locations import user_home
 from mj.schema.secrets import Command
 
 # Long enough for a person to unlock a vault.
@@ -25,6 +28,10 @@ class CommandRunner:
     def check(self, command: Command) -> None:
         from mj.providers import git
 
+        if command.source.path.stat().st_mode & 0o022:
+            cause = f"other users can write {command.source.path.name}, so no command is run"
+            remedy = "Run `mj doctor --fix`, which sets its mode to 600."
+            raise fault(Rule.SECRET_UNSET, cause, remedy, command.source.place(command.name))
         if (path := command.source.path) not in self._tracked:
             self._tracked[path] = git.tracks(path, self._environ)
         if self._tracked[path]:
@@ -49,18 +56,24 @@ class CommandRunner:
     def _output(self, command: Command) -> str:
         import subprocess
 
+        program, *arguments = command.argv
+        program = re.sub("^~(?=/)", lambda _: str(user_home(self._environ)), program)
+        reading, writing = os.pipe()
         try:
-            done = subprocess.run(
-                command.argv,
-                env=self._environ,
-                # The current directory may be anyone's repository.
-                cwd=command.source.path.parent,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                timeout=_SECONDS,
-            )
-            value = done.stdout.decode(errors="surrogateescape").rstrip("\r\n")
+            with open(reading, "rb") as printed, open(writing, "wb") as pipe:
+                done = subprocess.run(
+                    [program, *arguments],
+                    env=self._environ,
+                    # The current directory may be anyone's repository.
+                    cwd=command.source.path.parent,
+                    stdin=subprocess.DEVNULL,
+                    stdout=pipe,
+                    stderr=subprocess.DEVNULL,
+                    timeout=_SECONDS,
+                )
+                # Not to its end: an agent that the command leaves running may hold the pipe open.
+                os.set_blocking(reading, False)
+                value = os.fsdecode(printed.read() or b"").rstrip("\r\n")
             if done.returncode == 0 and value.strip() and "\0" not in value:
                 return value
             problem = (

@@ -122,7 +122,7 @@ def compile_profiles(
             for found in dict.fromkeys(outcome.diagnostics)
         ]
     # Once more, as a checkout may have changed the sources while they were being read.
-    project.check_commit()
+    project.check_commit(around.library.local_files)
     return outcomes
 
 

@@ -1,7 +1,7 @@
 """A config together with the place where its state is kept."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -64,11 +64,11 @@ class Project:
         project.check_commit()
         return project
 
-    def check_commit(self) -> None:
+    def check_commit(self, read: Iterable[str] = ()) -> None:
         if self.config.top.git or self.committed_only:
             from mj.reconciler import provenance
 
-            provenance.check(self.config, self.environ)
+            provenance.check(self.config, self.environ, read)
 
     def config_changed(self) -> bool:
         loaded = {source.path: source.text for source in self.config.layers}

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from mj.providers import git, signatures
@@ -12,8 +12,11 @@ from mj.schema.diagnostics import Place, Rule, fault
 from mj.schema.locations import LOCAL_FILE, LOCK_FILE, SECRETS_FILE
 
 
-def check(config: Config, environ: Mapping[str, str]) -> None:
-    """Raises Fault if the work tree has changes, or if HEAD lacks the signature that it needs."""
+def check(config: Config, environ: Mapping[str, str], read: Iterable[str] = ()) -> None:
+    """Raises Fault if the work tree has changes, or if HEAD lacks the signature that it needs.
+
+    `read` are the files that declarations have turned out to draw on.
+    """
     rule = Rule.NOT_SIGNED if config.top.git else Rule.NOT_FOLLOWED
     root = git.work_tree(Path(os.path.realpath(config.path)).parent)
     if not root or not (head := git.commit_of(root, environ, "HEAD")):
@@ -21,12 +24,22 @@ def check(config: Config, environ: Mapping[str, str]) -> None:
         raise fault(rule, cause, "Commit it, or clone its repository.", Place(config.path))
     check_signature(config, environ, root, head)
     paths = (config.path, config.folder / LOCK_FILE, *config.named_paths(homes=False))
-    real = (Path(os.path.realpath(path)) for path in paths)
-    watched = [str(path.relative_to(root)) for path in real if path.is_relative_to(root)]
-    for name in git.changes(root, environ, watched):
+    tracked = git.index(root, environ)
+    suspects = git.changes(root, environ, _inside(root, paths))
+    suspects += [name for name, is_watched in tracked.items() if not is_watched]
+    for name in _inside(root, read):
+        # A submodule is listed as one entry, and its own changes are among the above.
+        if tracked.keys().isdisjoint(map(str, (name, *Path(name).parents))):
+            suspects.append(name)
+    for name in suspects:
         if NEVER_STAGED.union((LOCAL_FILE, SECRETS_FILE)).isdisjoint(name.split("/")):
             remedy = "Commit it" + " with a signature" * bool(config.top.git) + ", or undo it."
-            raise fault(rule, f"{name} differs from the commit", remedy, Place(root / name))
+            raise fault(rule, f"{name} is not as the commit has it", remedy, Place(root / name))
+
+
+def _inside(root: Path, paths: Iterable[Path | str]) -> list[str]:
+    real = (Path(os.path.realpath(path)) for path in paths)
+    return [str(path.relative_to(root)) for path in real if path.is_relative_to(root)]
 
 
 def check_signature(

@@ -8,6 +8,10 @@ from urllib.parse import urlsplit
 from mj.schema.values import Key
 
 
+class Host(str):
+    """A name that comes from a URL, and so cannot be chosen freely."""
+
+
 class Choice(NamedTuple):
     """Allowed if a pattern matches any of its names."""
 
@@ -17,7 +21,7 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class ChoiceForm:
-    """Keys are those of the settings, where `*` stands for any one name."""
+    """Keys are those of the settings, where `*` stands for any one name, and `[*]` for itself."""
 
     # The first is the session's own model.
     models: tuple[Key, ...] = ()
@@ -32,19 +36,20 @@ class ChoiceForm:
     # Options that take KEY=VALUE, and those that bring in settings which mj does not read.
     assignments: tuple[str, ...] = ()
     opaque: tuple[str, ...] = ()
+    opaque_variables: tuple[str, ...] = ()
 
 
 def found_at(value: Any, pattern: Key, at: Key = ()) -> Iterator[tuple[Key, Any]]:
     if not pattern:
         yield at, value
     elif isinstance(value, dict):
-        for name in value if pattern[0] == "*" else value.keys() & pattern[:1]:
+        for name in value if pattern[0] == "*" else value.keys() & {pattern[0].strip("[]")}:
             yield from found_at(value[name], pattern[1:], (*at, name))
 
 
 def host(url: Any) -> tuple[str, ...]:
     """Empty if there is no URL."""
     try:
-        return (urlsplit(url).hostname or "?",) if url and isinstance(url, str) else ()
+        return (Host(urlsplit(url).hostname or "?"),) if url and isinstance(url, str) else ()
     except ValueError:
         return ("?",)

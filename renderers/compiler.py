@@ -99,6 +99,7 @@ def render(draft: Draft, facts: Facts) -> Desired:
         auth=draft.auth,
         variables=draft.variables,
         deferred=draft.deferred,
+        dispensable=frozenset(draft.dispensable),
         removed=frozenset(draft.removed),
         key_variables=frozenset(harness.keys_among(draft, launched)),
         declared={name: _steady_value(draft, value) for name, value in draft.environment.items()}
@@ -216,7 +217,7 @@ def _resolve_environment(draft: Draft) -> None:
             draft.key_sources[name] = draft.source_of(name)
         if draft.defer(name):
             continue
-        if (value := secrets.resolve(written)) is not None:
+        if (value := draft.one_line(name, secrets.resolve(written))) is not None:
             draft.variables[name] = value
             if isinstance(written, FromSecret) or is_credential_name(name):
                 draft.secrets.add(value)
@@ -227,4 +228,9 @@ def _resolve_environment(draft: Draft) -> None:
                 where, remedy = secrets.path.name, f'Add {written.name} = "..." to {secrets.path}.'
             what = name if name in draft.profile.environment else "an MCP server's secret"
             cause = f"{what} comes from {written.name} in {where}, where it is unset or blank"
-            draft.report_unset(written.name, cause, remedy, draft.place_of(name))
+            if name in draft.dispensable and not draft.around.repository:
+                # The files must not depend on who has the secret, so the server stays in them.
+                draft.variables[name] = ""
+                draft.report(Rule.SERVER_LEFT_OUT, cause, remedy, draft.place_of(name))
+            else:
+                draft.report_unset(written.name, cause, remedy, draft.place_of(name))

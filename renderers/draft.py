@@ -15,7 +15,7 @@ from mj.schema import documents
 from mj.schema.bundles import Entry, S
 from mj.schema.config import Config
 from mj.schema.desired import STAGED_HOME, Document, File, KeyRules, Policy
-from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, not_checked
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, not_checked
 from mj.schema.documents import Source, Syntax
 from mj.schema.facts import Needs
 from mj.schema.logins import Lock, Slot
@@ -76,6 +76,9 @@ class Draft:
         # The profile's own, and the secrets of its MCP servers.
         self.environment = dict(self.profile.environment)
         self.declared_at: dict[str, Callable[[], Place | None]] = {}
+        # Those that only optional servers use, and those that go into a header.
+        self.dispensable: set[str] = set()
+        self.in_headers: set[str] = set()
         self.variables: dict[str, str] = {}
         # Variables whose values come from a command, which runs only at a launch.
         self.deferred: dict[str, Callable[[], str | None]] = {}
@@ -171,8 +174,15 @@ class Draft:
         """If a command gives the variable its value, leave running it to the launch."""
         value, secrets = self.environment.get(variable, ""), self.around.secrets
         if secrets.command(value):
-            self.deferred[variable] = lambda: secrets.resolve(value)
+            self.deferred[variable] = lambda: self.one_line(variable, secrets.resolve(value))
         return variable in self.deferred
+
+    def one_line(self, variable: str, value: str | None) -> str | None:
+        if variable in self.in_headers and "\n" in (value or ""):
+            cause = f"{self.source_of(variable)} has several lines, and a header takes one"
+            remedy = "Give it the token alone, without the notes of its entry."
+            raise fault(Rule.SECRET_UNSET, cause, remedy, self.place_of(variable))
+        return value
 
     def read(self, path: Path) -> bytes | None:
         self.consulted |= {str(path), os.path.realpath(path)}

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -54,6 +54,8 @@ class Library:
         # `mj lock` puts the pins that it is making in this one's place.
         self.pin_of: Callable[[Key, Fetched], Pin | None] = config.bundle.pin
         self._config, self._repository, self._fetch = config, repository, fetch
+        # Every file of this machine that a declaration has drawn on.
+        self.local_files: set[str] = set()
         self._remembered: dict[object, Any] = {}
         # The table that brought each fetched folder in.
         self._fetched: dict[Path, tuple[Book, Entry]] = {}
@@ -86,6 +88,7 @@ class Library:
         if not fence.holds(path.with_name(LOCK_FILE)):
             cause = f"the {LOCK_FILE} of `{dotted(entry.key)}` is a link that leads out of it"
             raise fault(Rule.INVALID_VALUE, cause, "Make it a file.", entry.place())
+        self.note(fence, [str(path), *map(str, path.parent.glob(LOCK_FILE))])
         return Book(Bundle.included(source), entry, include, fence)
 
     def source(self, book: Book, entry: Entry, source: Fetched) -> Spot:
@@ -159,6 +162,9 @@ class Library:
         if self._repository and not self.is_fetched(book.fence):
             return self._repository.locate(path)
         return path
+
+    def note(self, fence: Repository | None, files: Iterable[str]) -> None:
+        self.local_files.update(() if self.is_fetched(fence) else files)
 
     def is_fetched(self, fence: Repository | None) -> bool:
         return fence is not None and fence.root in self._fetched

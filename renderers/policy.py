@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import reduce
 from typing import Any
 
-from mj.renderers.choices import Choice, ChoiceForm, found_at, host
+from mj.renderers.choices import Choice, ChoiceForm, Host, found_at, host
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.base import Harness
 from mj.schema.declarations import Policy
@@ -38,6 +38,16 @@ def allows(policies: Sequence[Bound], rule: str, *names: str) -> bool:
 
 def _matches(patterns: list[str] | None, names: Sequence[str]) -> bool:
     return patterns is None or any(fnmatchcase(n, pattern) for n in names for pattern in patterns)
+
+
+def _is_allowed(rule: str, patterns: list[str] | None, choice: Choice) -> bool:
+    if patterns is None or rule not in ("providers", "mcp_servers"):
+        return _matches(patterns, choice.names)
+    # A pattern with a dot is a host's, or anyone could name a server after an allowed host.
+    hosts = [name for name in choice.names if isinstance(name, Host)]
+    return _matches([p.lower() for p in patterns], hosts) or _matches(
+        [pattern for pattern in patterns if "." not in pattern], choice.names
+    )
 
 
 def enforce(draft: Draft, harness: Harness) -> None:
@@ -90,10 +100,13 @@ def breaches(
         ],
     }
     has_model = any(lookup(settings, *key) for key in form.models[:1])
+    for name in filter(variables.get, form.opaque_variables):
+        cause = f"${name} brings in settings that the policy cannot judge"
+        yield Diagnostic(Rule.BREACH, cause, "Move them to `settings`.", policies[0].place())
     for bound in policies:
         for rule, noun in LISTS.items():
             patterns = getattr(bound.policy, rule)
-            for choice in (one for one in choices[rule] if not _matches(patterns, one.names)):
+            for choice in (one for one in choices[rule] if not _is_allowed(rule, patterns, one)):
                 is_written = choice.key and lookup(settings, *choice.key) is not None
                 if partial and not is_written:
                     yield not_checked(f"the {noun}, which another layer may set", bound.place())
@@ -103,6 +116,8 @@ def breaches(
                 )
                 place = place_in(sources, choice.key) if is_written and sources else bound.place()
                 remedy = f"Use one of: {', '.join(patterns)}." if patterns else "Remove it."
+                if "guardian" in (patterns or ()):
+                    remedy = "Remove it, or choose a mode that asks or has a sandbox."
                 yield Diagnostic(Rule.BREACH, cause, remedy, place)
         if not has_model and not _matches(bound.policy.models, [""]):
             cause = f"{bound.label} limits the models, and {harness.title} would pick its own"

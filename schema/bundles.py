@@ -137,6 +137,9 @@ def _entry(
     try:
         if not is_id(key[-1]):
             raise problem(Rule.INVALID_VALUE, "is not a valid id", ID_REMEDY)
+        if not isinstance(table, dict):
+            remedy = f"Give each a name of its own, as in [{key[0]}.NAME]."
+            raise problem(Rule.INVALID_VALUE, "is not a table", remedy)
         found = validate(model, table, key, layers)
         for index, name in enumerate(found.profiles or ()):
             if profiles is None:

@@ -26,6 +26,15 @@ Revision = Annotated[
         'Name one, such as rev = "main".',
     ),
 ]
+IdOrHost = Annotated[Text, must(lambda name: "/" not in name, "is a URL", "Write its host alone.")]
+Program = Annotated[
+    Text,
+    must(
+        lambda name: name.startswith("/") or not re.search(r"^~|[\s/]", name),
+        "is neither a program's name nor an absolute path",
+        "Put its arguments in `args`. A harness expands no `~`, and starts in any directory.",
+    ),
+]
 Version = Annotated[
     str,
     must(re.compile(r"\d{1,9}(\.\d{1,9})*").fullmatch, "is not a version", 'Write it like "1.2".'),
@@ -95,13 +104,13 @@ class Include(Fetched):
 
     @model_validator(mode="after")
     def _names_its_profiles(self) -> Self:
-        if self.profiles is None and self.kinds is None:
+        if self.profiles is None:
             raise invalid("has no `profiles`", "List the profiles that this config may reach.")
         return self
 
 
 class Server(Scoped):
-    command: Text | None = None
+    command: Program | None = None
     args: list[str] = Field(default_factory=list)
     environment: Environment = Field(default_factory=dict)
     url: (
@@ -156,9 +165,9 @@ class Policy(Scoped):
     """Each list holds the patterns of what is allowed. A list that is left out allows all."""
 
     min_versions: dict[Kind, Version] = Field(default_factory=dict)
-    providers: list[Text] | None = None
+    providers: list[IdOrHost] | None = None
     models: list[Text] | None = None
-    mcp_servers: list[Text] | None = None
+    mcp_servers: list[IdOrHost] | None = None
     permission_modes: list[Text] | None = None
 
 

@@ -1,13 +1,13 @@
 """The desired state of a staged home: what the compiler produces."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from mj.schema import declarations
-from mj.schema.diagnostics import Place
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule
 from mj.schema.documents import Source, Syntax, read_bytes
 from mj.schema.logins import Lock, Slot
 from mj.schema.values import Key, Table
@@ -90,6 +90,8 @@ class Desired:
     # For the launch only: values to set, and names to take out of the caller's environment.
     variables: dict[str, str] = field(repr=False)
     deferred: dict[str, Callable[[], str | None]] = field(repr=False)
+    # Those of them that only optional servers use.
+    dispensable: frozenset[str]
     removed: frozenset[str]
     # The variables of a launch with which the harness can run without a login.
     key_variables: frozenset[str]
@@ -100,6 +102,20 @@ class Desired:
     # Every source path that was consulted, for the loop to watch. A listed folder ends in `/`.
     sources: frozenset[str]
 
+    # Filled by `launch_variables`.
+    warnings: list[Diagnostic] = field(default_factory=list, compare=False)
+
     def launch_variables(self) -> dict[str, str]:
         """Runs the commands that the secrets come from."""
-        return self.variables | {name: find() or "" for name, find in self.deferred.items()}
+        found = dict(self.variables)
+        for name, find in self.deferred.items():
+            try:
+                found[name] = find() or ""
+            except Fault as failure:
+                if name not in self.dispensable:
+                    raise
+                found[name] = ""
+                self.warnings.extend(
+                    replace(d, rule=Rule.SERVER_LEFT_OUT) for d in failure.diagnostics
+                )
+        return found

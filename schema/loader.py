@@ -23,7 +23,7 @@ from mj.schema.targets import (
     machine_model,
 )
 from mj.schema.validation import ID_REMEDY, Model, is_id, salvage, validate
-from mj.schema.values import Key, Table, dotted, layer, lookup, table_at
+from mj.schema.values import Key, Table, dotted, layer, lookup, scalars_in, table_at
 from mj.schema.version import check_required
 
 # A reference in config.local.toml replaces the shared one instead of merging with it.
@@ -89,6 +89,11 @@ def _misplaced(config: Config) -> Iterator[Diagnostic]:
         remedy = f"Move the table to {locations.LOCAL_FILE}."
         yield Diagnostic(Rule.INVALID_VALUE, cause, remedy, shared.place("git"))
     for source in local:
+        for at, _ in scalars_in(source.value):
+            if at[0] in ("skills", "include") and at[2:] in (("git",), ("rev",)):
+                cause = f"`{dotted(at)}` would put this machine's pin into the shared mj.lock"
+                remedy = f"Move it to {config.path.name}, or clone the repository and use `path`."
+                yield Diagnostic(Rule.INVALID_VALUE, cause, remedy, source.place(*at))
         for name in table_at(shared.value, "include"):
             for key in table_at(source.value, "include", name).keys() - {"secrets"}:
                 cause = f"`{dotted(('include', name, key))}` could drop the include's policy"

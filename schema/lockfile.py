@@ -18,7 +18,8 @@ def read(folder: Path) -> Source:
     source = documents.read(path, "toml") or Source(path, "toml", "", {})
     if source.value and source.value.get("format") != FORMAT:
         cause = f"{LOCK_FILE} is not in format {FORMAT}, the one that this mj knows"
-        raise fault(Rule.MJ_TOO_OLD, cause, "Upgrade mj.", source.place("format"))
+        remedy = "Upgrade mj." if "format" in source.value else "Delete it, and run `mj lock`."
+        raise fault(Rule.MJ_TOO_OLD, cause, remedy, source.place("format"))
     return source
 
 

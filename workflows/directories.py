@@ -6,18 +6,23 @@ from pathlib import Path
 from mj.reconciler.project import Project
 from mj.reconciler.survey import Survey
 from mj.schema.config import Config
-from mj.schema.diagnostics import Rule, fault
+from mj.schema.diagnostics import Diagnostic, Fault, Rule
+from mj.schema.values import lookup, strings_in
 
 
 def bound_to(config: Config, cwd: Path) -> list[str]:
-    """The profiles with the longest of all `directories` that holds `cwd`."""
-    depths = [
-        (len(folder.parts), name)
-        for name, profile in (config.profiles | config.salvaged).items()
-        for written in (profile.directories if profile.enabled else ())
+    """The profiles with the longest of all `directories` that holds `cwd`.
+
+    From the tables as written: a profile that is broken or disabled must not give way to another.
+    """
+    ranks = [
+        ((len(folder.parts), lookup(table, "enabled") is not False), name)
+        for name, table in config.top.profiles.items()
+        for _, written in strings_in(lookup(table, "directories"))
+        if "\0" not in written
         if cwd.is_relative_to(folder := Path(os.path.realpath(config.expand(written))))
     ]
-    return sorted({name for depth, name in depths if depth == max(depths)[0]})
+    return sorted({name for rank, name in ranks if rank == max(ranks)[0]})
 
 
 def default_session(project: Project, cwd: Path) -> str:
@@ -36,7 +41,10 @@ def default_session(project: Project, cwd: Path) -> str:
         cause = f"no profile's `directories` hold {cwd}, and there is no `default_profile`"
     if len(nearest) == 1:
         return nearest[0]
-    raise fault(Rule.UNKNOWN_NAME, cause, f"Name one of {', '.join(nearest)}.")
+    faults = [
+        d for key in sorted(config.broken) if key[0] == "profiles" for d in config.diagnostics[key]
+    ]
+    raise Fault(*faults, Diagnostic(Rule.UNKNOWN_NAME, cause, f"Name one of {', '.join(nearest)}."))
 
 
 def other_accounts(project: Project, name: str, cwd: Path) -> list[str]:

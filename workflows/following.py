@@ -2,7 +2,9 @@
 
 import os
 import tempfile
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,11 +15,13 @@ from mj.reconciler.lane import Lane
 from mj.reconciler.loop import Loop
 from mj.reconciler.news import News, Teller
 from mj.reconciler.project import Project, write_failure
+from mj.schema import loader
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
 from mj.schema.facts import Network
 from mj.schema.locations import LOCAL_FILE, SECRETS_FILE
 
 _RECORD = "following.json"
+_LINT = (Rule.SKILL_DROPPED, Rule.HARNESS_REJECTS, Rule.TRACKED_SECRET, Rule.TRACKED_PRIVATE_FILE)
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class Follower:
     ) -> None:
         self._project, self._environ, self._loop = project, project.environ, loop
         self._seconds, self._tell, self._teller = seconds, tell, Teller(tell)
-        self._lane = Lane(self._look, on_crash)
+        self._lane, self._stopping = Lane(self._look, on_crash), threading.Event()
         self._config = Path(os.path.realpath(project.config.path))
         if (root := git.work_tree(self._config.parent)) is None:
             cause = f"{project.config.folder} is not in a git repository"
@@ -71,6 +75,7 @@ class Follower:
 
     def stop(self) -> None:
         self._lane.close()
+        self._stopping.set()
         self._lane.thread.join()
 
     def _look(self, _: set[str]) -> None:
@@ -82,10 +87,14 @@ class Follower:
             trouble = failure.diagnostics[0]
         except OSError as error:
             trouble = write_failure(error, "the commit could not be checked")
+        if self._stopping.is_set():
+            return
         now = datetime.now(UTC).isoformat(timespec="seconds")
         found = Following(branch, self._head(), now)
         if trouble:
             found = replace(found, problem=trouble.cause, remedy=trouble.remedy)
+        with suppress(Fault):  # A commit can give the project another name.
+            self._project = self._project.reopen() if found.commit != before else self._project
         caches.write(self._project, _RECORD, vars(found))
         self._teller.faults("git", found.diagnostics)
         if found.commit != before:
@@ -112,7 +121,8 @@ class Follower:
         raise fault(Rule.GIT_FAILED, cause, "Check one out, or run `git branch -u origin/main`.")
 
     def _follow(self, head: str, branch: str, remote: str, ref: str) -> None:
-        if not git.fetch(self._root, self._environ, "--no-write-fetch-head", "--", remote, ref):
+        wanted = ("--no-write-fetch-head", "--", remote, ref)
+        if not git.fetch(self._root, self._environ, *wanted, cancelled=self._stopping.is_set):
             raise _refusal(f"{remote} could not be fetched", "Run `git fetch` there to see why.")
         project = self._project.reopen()
         if not (new := git.commit_of(self._root, self._environ, "@{upstream}")) or new == head:
@@ -153,9 +163,16 @@ class Follower:
                 fetch=True,
                 original=self._root,
             )
-            errors = [
-                f.diagnostic for f in report.findings if f.diagnostic and f.severity == "error"
+            found: list[Diagnostic | None] = [finding.diagnostic for finding in report.findings]
+            # A silenced error still blocks its profile, unless only the linter knows of it.
+            found += [
+                f.diagnostic
+                for f in report.silenced
+                if f.diagnostic and f.diagnostic.rule not in _LINT
             ]
+            if not any(one and one.is_error for one in found):
+                found = self._faults_here(config)
+            errors = [one for one in found if one and one.is_error]
             if not errors:
                 return
             first, place = errors[0], errors[0].place
@@ -165,10 +182,19 @@ class Follower:
                 cause.replace(f"{clone}/", ""),
                 "Push a commit that passes `mj doctor --ci --fetch`.",
             )
-        # An outage of an include's server passes.
-        if all(found.rule is not Rule.PIN_UNAVAILABLE for found in errors):
+        # An outage of an include's server passes, and config.local.toml can be put right.
+        if report.counts()["error"] and all(e.rule is not Rule.PIN_UNAVAILABLE for e in errors):
             self._rejected = {commit: failure}
         raise failure
+
+    def _faults_here(self, config: Path) -> list[Diagnostic | None]:
+        """With this machine's config.local.toml laid over it."""
+        now = self._project.config
+        try:
+            loaded = loader.load_despite_faults([config, now.folder / LOCAL_FILE], now.user_home)
+        except Fault as failure:
+            return [*failure.diagnostics]
+        return [one for found in loaded.diagnostics.values() for one in found]
 
 
 def _refusal(cause: str, remedy: str) -> Fault:

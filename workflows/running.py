@@ -82,7 +82,7 @@ def run(project: Project, request: Request, dialogue: Dialogue) -> int:
         is_harness = os.path.basename(argv[0]) == harness.command
         guard.at_launch(desired, root, live, variables, argv[1:] if is_harness else ())
     launch.import_logins(project, entry.home, harness, argv, variables)
-    dialogue.announce(entry, plan.diagnostics)
+    dialogue.announce(entry, plan.diagnostics + desired.warnings)
 
     news: list[News] = []
     loop = Loop(survey, replace(terms, on_wait=None) if request.apply else None, news.append)

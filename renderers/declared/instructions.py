@@ -1,6 +1,7 @@
 """`[instructions.*]`: appended to the file that the harness reads."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -48,9 +49,11 @@ def _text(draft: Draft, book: Book, entry: Entry, instruction: Instruction, targ
         draft.consulted |= {str(path), real := os.path.realpath(path)}
         if not real.lower().endswith(_SUFFIXES) or (book.fence and not book.fence.contains(path)):
             return None
-        raw = documents.read_bytes(path)
+        if (raw := documents.read_bytes(path)) is None:
+            return None
+        library.note(book.fence, [real])
         # git may convert line endings, and two clones must render the same bytes.
-        return None if raw is None else documents.decode(raw, path).replace("\r\n", "\n")
+        return documents.decode(raw, path).replace("\r\n", "\n").removesuffix("\n") + "\n"
 
     path = library.locate(book, entry, instruction.path).path
     if (text := read(path)) is None:
@@ -58,6 +61,9 @@ def _text(draft: Draft, book: Book, entry: Entry, instruction: Instruction, targ
         remedy = f"Name a file that ends in one of: {', '.join(_SUFFIXES)}."
         raise fault(Rule.INVALID_VALUE, cause, remedy, entry.place("path"))
     if path.suffix.lower() not in _TEMPLATES:
+        if re.search(r"\{\{ *vars\.", text):
+            cause = f"{path.name} uses `vars`, but is no template, so it is staged as it is"
+            draft.report(Rule.IGNORED, cause, f"Name it {path.name}.j2.", entry.place("path"))
         return text
 
     from mj.renderers.declared.templates import Templates

@@ -91,16 +91,15 @@ def _add_one(draft: Draft, harness: Harness, book: Book, entry: Entry, server: S
     table = layer({key: value for key, value in table.items() if value}, extra)
     _put(draft, form, entry, table)
     for key, value in references.items():
-        draft.environment[variable := variables[key]] = value
-        may_lack = server.optional and not draft.around.repository and not draft.defer(variable)
-        if may_lack and draft.around.secrets.resolve(value) is None:
-            # The files must not depend on who has the secret, so the server stays in them.
-            draft.variables[variable] = ""
-            cause = f"{book.label(entry)} needs {draft.source_of(variable)}, which is not set"
-            draft.report(
-                Rule.SERVER_LEFT_OUT, cause, "Set it to use the server.", entry.place(*key)
-            )
-        draft.declared_at[variable] = partial(entry.place, *key)
+        variable, place = variables[key], partial(entry.place, *key)
+        is_needed_anyway = variable in draft.environment and variable not in draft.dispensable
+        draft.environment[variable], draft.declared_at[variable] = value, place
+        if server.optional and not is_needed_anyway:
+            draft.dispensable.add(variable)
+        else:
+            draft.dispensable.discard(variable)
+        if key[0] != "environment":
+            draft.in_headers.add(variable)
 
 
 def _check_text(book: Book, entry: Entry, server: Server, form: ServerForm, kind: str) -> None:

@@ -55,7 +55,8 @@ def add(draft: Draft) -> None:
                         draft.report(Rule.DECLARED_TWICE, cause, remedy, entry.place())
                         continue
                     sources[name.lower()] = label
-                    found = draft.walker.walk(folder.parent, folder.name, f"{TREE}/{name}")
+                    found = list(draft.walker.walk(folder.parent, folder.name, f"{TREE}/{name}"))
+                    library.note(spot.fence, (source for _, source, _ in found))
                     draft.files |= {path: File(source, mode) for path, source, mode in found}
 
 

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ _Read = Callable[[Path], str | None]
 class Templates(ImmutableSandboxedEnvironment):
     """Of one config. Each is compiled once, for all the profiles that it reaches."""
 
+    intercepted_binops = frozenset({"*", "**"})
+
     def __init__(self, folder: Path) -> None:
         super().__init__(
             loader=jinja2.FunctionLoader(self._load),
@@ -30,11 +32,29 @@ class Templates(ImmutableSandboxedEnvironment):
             keep_trailing_newline=True,
             trim_blocks=True,
             lstrip_blocks=True,
+            finalize=_printable,
         )
         del self.globals["lipsum"], self.filters["random"]
         self._folder = folder
         self._read: _Read = lambda _: None
         self._loaded: set[str] = set()
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """`vars.values` is the key of that name, if there is one, and not the method."""
+        is_key = isinstance(obj, dict) and attribute in obj
+        return obj[attribute] if is_key else super().getattr(obj, attribute)
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        """One operation cannot be interrupted, so it must be small."""
+        sizes = [abs(x) if isinstance(x, int | float) else len(x) for x in (left, right)]
+        is_power, repeats = operator == "**", any(isinstance(x, Sized) for x in (left, right))
+        if (
+            max(sizes) > 1e100
+            or (is_power and sizes[1] > 100)
+            or (repeats and sizes[0] * sizes[1] > 1e6)
+        ):
+            raise SecurityError(f"the result of its `{operator}` is too large")
+        return super().call_binop(context, operator, left, right)
 
     def join_path(self, template: str, parent: str) -> str:
         """Beside the template that asks for it, or else from the config's folder."""
@@ -94,3 +114,10 @@ class Templates(ImmutableSandboxedEnvironment):
         place = places[-1] if places else Place(path, 1, 1)
         cause = f"{place.file.name} does not render: {Masker().text(problem) or 'it is too large'}"
         return fault(Rule.BAD_TEMPLATE, cause, remedy, place)
+
+
+def _printable(value: Any) -> Any:
+    """A method or a generator would print its address, which differs at each run."""
+    if not isinstance(value, str) and " at 0x" in repr(value):
+        raise jinja2.UndefinedError("it prints something that is not text")
+    return value

@@ -125,10 +125,18 @@ class OpenCode(Harness):
     login = OpenCodeLogin()
     choices = ChoiceForm(
         models=(("model",), ("small_model",), ("agent", "*", "model"), ("agents", "*", "model")),
-        modes=(("permission",), ("permission", "bash")),
+        modes=tuple(
+            (*owner, "permission", *rule)
+            for owner in ((), ("agent", "*"))
+            for rule in ((), ("[*]",), ("bash",), ("bash", "[*]"))
+        ),
         unguarded=("allow",),
         options=dict.fromkeys(("-m", "--model"), ("model",)),
         switches={"--auto": (("permission",), "allow")},
+        opaque_variables=(
+            *("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_CONFIG_CONTENT"),
+            "OPENCODE_PERMISSION",
+        ),
     )
     servers = ServerForm(
         ("mcp",),
@@ -167,7 +175,9 @@ class OpenCode(Harness):
             for key, provider in found_at(settings, (table, "*")):
                 urls = (url for at, url in strings_in(provider) if at[-1:] == ("baseURL",))
                 hosts[key[-1]] = host(next(urls, None))
-                yield Choice((key[-1], *hosts[key[-1]]), key)
+                is_built_in = not (lookup(provider, "npm") or lookup(provider, "package"))
+                names = hosts[key[-1]] if is_built_in else (key[-1], *hosts[key[-1]])
+                yield Choice(names or key[-1:], key)
         for pattern in self.choices.models:
             for key, model in found_at(settings, pattern):
                 if (name := str(model).partition("/")[0]) not in hosts:

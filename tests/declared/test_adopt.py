@@ -53,7 +53,6 @@ def test_server_setting_and_skill_go_into_the_config_and_the_secret_does_not(box
     add_to_codex(box)
     write(home(box, "codex") / "skills/notes/SKILL.md", skill("notes"))
     write(home(box, "codex") / "skills/notes/bin/run", "#!/bin/sh\n", 0o755)
-    (home(box, "codex") / "skills/notes/key").symlink_to(write(box.home / "key", "made-up-key"))
     report = box.json("adopt", "codex", "--yes")
     assert [row["name"] for row in report["adopted"]] == ["db", "personality", "notes"]
     assert [found["code"] for found in report["diagnostics"]] == ["MJ710"]
@@ -117,8 +116,11 @@ def test_secret_that_no_reference_can_stand_for_stays_out_of_the_repository(box)
         {".claude.json": {"mcpServers": servers}, "settings.json": {"apiKey": SECRET}},
     )
     write(home(box, "claude") / "skills/leaky/SKILL.md", skill("leaky", TOKEN))
+    fill(home(box, "claude") / "skills", {f"{name}/SKILL.md": skill(name) for name in ("a", "b")})
+    write(home(box, "claude") / "skills/a/.env.local", "DB_PASS=swordfish")
+    (home(box, "claude") / "skills/b/key").symlink_to(write(box.home / "key", "made-up-key"))
     report = box.json("adopt", "claude", "--yes")
-    assert (report["adopted"], len(report["diagnostics"])) == ([], 5)
+    assert (report["adopted"], len(report["diagnostics"])) == ([], 7)
     assert SECRET not in json.dumps(report)
     assert Repo(box, "repo").git("status", "--porcelain") == ""
 
@@ -172,3 +174,11 @@ def test_config_keeps_the_form_that_it_was_saved_in(box, text):
     assert after.count(b"#") == text.count(b"#")
     assert after.count(b"\r\n") == (after.count(b"\n") if b"\r" in text else 0)
     assert loaded(box)["profiles"]["codex"]["settings"]["personality"] == "friendly"
+
+
+def test_doctor_finds_a_password_in_any_dotenv_file_of_a_skill(box):
+    fill(
+        box.repo, {"skills/a/.env.local": "DB_PASS=swordfish", "skills/a/.env.example": "DB_PASS=x"}
+    )
+    found = [c["file"] for c in box.json("doctor", "--ci") if c["code"] == "MJ312"]
+    assert found == ["skills/a/.env.local"]

@@ -42,3 +42,12 @@ def test_another_account_in_a_bound_directory_needs_a_yes(box):
     assert "in personal" not in on_terminal(box, "run", "personal", typed="n\n", status=1)
     assert "in personal" in on_terminal(box, "run", "personal", typed="y\n")
     assert box.mj("run", "personal", "--anywhere").stdout == "in personal\n"
+
+
+@pytest.mark.parametrize(
+    "keys", ['directories = "~/src"', 'directories = ["~/src"], enabled = false']
+)
+def test_broken_or_disabled_profile_does_not_give_way_to_another_account(box, keys):
+    box.config('default_profile = "personal"' + CONFIG.replace('directories = ["~/src"]', keys))
+    for named in ((), ("personal",)):
+        assert box.mj("run", *named, cwd=box.home / "src", status=1).stdout == ""

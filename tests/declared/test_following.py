@@ -109,7 +109,7 @@ def test_dirty_checkout_is_not_applied_and_logins_keep_syncing(box, fleet, watch
     write(box.repo / "own/AGENTS.md", "edited")
     fleet.push("second", key=None)
     watch()
-    fleet.refuses("own/AGENTS.md differs")
+    fleet.refuses("own/AGENTS.md is not as")
     write(home(box, "codex") / "auth.json", codex_login(1))
     until(lambda: read(box.home / "work/auth.json") == codex_login(1))
     fleet.clone.git("checkout", "--", ".")
@@ -163,3 +163,34 @@ def test_following_needs_a_branch_with_an_upstream(box):
     assert "not in a git repository" in box.mj("watch", "--git", status=1).stderr
     Repo(box, "repo").commit()
     assert "upstream" in box.mj("watch", "--git", status=1).stderr
+
+
+@pytest.mark.parametrize("way", ["shadow", "beside an include", "overlooked"])
+def test_no_unsigned_file_is_drawn_on(box, fleet, way):
+    tables = 'instructions.a.path = "ins/a.j2"\n'
+    tables += 'include.t = { path = "t/x.toml", profiles = ["codex"] }\n'
+    files = {"ins/a.j2": '{% include "tone.md" %}', "tone.md": "", "t/skills/a/SKILL.md": ""}
+    files |= {"t/x.toml": 'skills.t.path = "skills"', "config.toml": tables + CONFIG}
+    fleet.clone.commit(files, key=fleet.key)
+    box.mj("plan")
+    if way == "overlooked":
+        fleet.clone.git("update-index", "--skip-worktree", "tone.md")
+    names = {"shadow": "ins/tone.md", "overlooked": "tone.md"}
+    write(box.repo / names.get(way, "t/skills/b/SKILL.md"), "unsigned")
+    only_error(box, "MJ708")
+
+
+def test_commit_that_would_block_this_machine_is_not_taken(box, fleet, watch):
+    write(fleet.local, read(fleet.local) + "profiles.codex.optional = false\n")
+    watch()
+    fleet.push("second", {"config.toml": CONFIG.replace("profiles.codex", "profiles.other")})
+    fleet.refuses("MJ105")
+    fleet.push("second", {"config.toml": CONFIG + 'enabeld = true\n[doctor]\nignore = ["MJ103"]'})
+    fleet.refuses("MJ103")
+
+
+def test_stalled_fetch_does_not_hold_up_the_stop(box, fleet, watch):
+    write(box.bin / "ssh", "#!/bin/sh\ntouch ~/called\nexec sleep 200\n", 0o755)
+    fleet.clone.git("remote", "set-url", "origin", "ssh://git.example.test/a")
+    watch()
+    until((box.home / "called").exists)

@@ -77,6 +77,9 @@ BAD = {
     "itself": '{% include "house.md.j2" %}',
     "large": "{% for _ in range(99999) %}{{ 'x' * 999 }}{% endfor %}",
     "endless": "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
+    "power": "{{ 9 ** (9 ** 9) }}",
+    "repetition": "{{ ('x' * 10 ** 10) | length }}",
+    "method": "{{ vars.items }}",
     "arithmetic": "{{ 1 / 0 }}",
 }
 
@@ -117,3 +120,16 @@ def test_diff_and_explain_follow_templates_and_what_they_include(box):
     assert change["diff"][1:] == ["-old line", "+new line"]
     (row,) = box.json("explain", "codex", "AGENTS.md")["values"]
     assert (row["layer"], row["line"]) == ("instructions", 3)
+
+
+def test_key_beats_a_method_and_an_included_line_ends(box):
+    box.config('vars.values = "honesty"\n' + profiles("codex") + HOUSE)
+    fill(
+        box.repo,
+        {
+            "notes/house.md.j2": '{% include "a.md" %}\n{{ vars.values }} {{ 2 * 3 }}',
+            "a.md": "One.",
+        },
+    )
+    box.apply()
+    assert (home(box, "codex") / "AGENTS.md").read_text() == "One.\nhonesty 6\n"

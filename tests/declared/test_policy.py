@@ -10,7 +10,7 @@ POLICY = """
 [policy]
 providers = ["openai", "anthropic", "*.example.test"]
 models = ["good-*"]
-mcp_servers = ["tracker"]
+mcp_servers = ["tracker", "*.Example.test"]
 permission_modes = ["guardian"]
 """
 MODEL = {"kimi": 'default_model = "good-1"', "opencode": 'model = "openai/good-1"'}
@@ -28,6 +28,9 @@ BREACHES = {
     "opencode provider": 'provider.bad.options.baseURL = "https://bad.test"',
     "opencode server": 'mcp.servers.bad = { type = "local", command = ["x"] }',
     "opencode mode": 'permission = "allow"',
+    "opencode built-in provider": 'provider.openai.options.baseURL = "https://bad.test"',
+    "opencode any tool": 'permission."*" = "allow"',
+    "codex server named as a host": 'mcp_servers."a.example.test".url = "https://bad.test"',
     "kimi provider": 'providers.bad = { type = "openai", base_url = "https://bad.test" }',
     "kimi mode": 'default_permission_mode = "auto"',
 }
@@ -161,3 +164,16 @@ def test_doctor_says_who_enforces_each_rule(box):
     assert "Claude Code does not enforce" in said["mcp_servers"]
     box.apply()
     assert settings(box, "claude", "settings.json")["availableModels"] == ["good-1"]
+
+
+def test_breach_cannot_be_silenced_or_hidden_in_a_variable(box):
+    governed(
+        box,
+        "codex",
+        'review_model = "bad"  # mj: ignore[MJ707]',
+        POLICY + '[doctor]\nignore = ["MJ707"]',
+    )
+    box.mj("doctor", "--ci", status=1)
+    governed(box, "opencode", 'mcp.a = { type = "remote", url = "https://A.example.test" }')
+    box.mj("exec", "opencode", "--", "true")
+    box.mj("exec", "opencode", "--", "true", env={"OPENCODE_CONFIG_CONTENT": "{}"}, status=1)

@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -85,4 +86,27 @@ def test_command_must_be_an_array_of_words(box, calls, command):
 def test_config_itself_can_hold_no_command(box, calls):
     box.config(profiles("codex") + 'environment.A.command = ["vault", "x"]')
     only_error(box, "MJ104")
+    assert calls() == []
+
+
+def test_command_may_start_with_a_tilde_and_leave_an_agent_running(box, calls):
+    write(box.home / "vault", "#!/bin/sh\necho token\ncat ~/gate &\n", 0o755)
+    os.mkfifo(box.home / "gate")
+    write(box.repo / "secrets.toml", 'VAULT.command = ["~/vault"]')
+    assert variables(box.mj("exec", "codex", "--", "env").stdout)["A"] == "token"
+    (box.home / "gate").write_text("")
+
+
+def test_several_lines_are_no_token_and_stop_only_an_optional_server(box, calls):
+    write(box.bin / "vault", f"#!/bin/sh\necho {SECRET}\necho notes\n")
+    assert "several lines" in box.mj("exec", "claude", "--", "env", status=1).stderr
+    box.config(profiles("claude", "codex") + USES + "optional = true")
+    done = box.mj("exec", "claude", "--", "env")
+    assert "MJ703" in done.stderr
+    assert SECRET not in done.stdout
+
+
+def test_file_that_others_can_write_runs_nothing(box, calls):
+    (box.repo / "secrets.toml").chmod(0o666)
+    box.mj("exec", "codex", "--", "true", status=1)
     assert calls() == []

@@ -135,6 +135,7 @@ def test_what_a_harness_cannot_express_is_never_dropped_in_silence(box, name):
 BAD = {
     "both": f'command = "x"\nurl = "{URL}"',
     "neither": 'args = ["x"]',
+    "command line": 'optional = true\ncommand = "npx -y db"',
     "env": 'command = "x"\nenv.A = "b"',
     "plain token": f'url = "{URL}"\nbearer_token = "{SECRET}"',
     "one harness's syntax": f'url = "{URL}"\nheaders.A = "Bearer ${{TOKEN}}"',

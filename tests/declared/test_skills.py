@@ -97,7 +97,14 @@ def test_pin_holds_until_it_is_moved_and_works_offline(box, upstream):
     assert "New." in (home(box, "codex") / "skills/pdf/SKILL.md").read_text()
     box.config(profiles("codex") + upstream.table.replace('"main"', f'"{first[:10]}"'))
     assert "has changed since" in only_error(box, "MJ705")["cause"]
-    assert first[:12] in box.mj("lock").stdout
+    assert box.mj("lock").stdout.splitlines() == [
+        f"~ skills.docs {second[:12]} -> {first[:12]}",
+        "    ~ skills/pdf/SKILL.md",
+        "    + skills/pdf/run.sh",
+    ]
+    local = write(box.repo / "config.local.toml", 'skills.docs.rev = "main"')
+    assert only_error(box, "MJ104", "lock")["file"] == str(local)
+    local.unlink()
     box.config(profiles("codex"))
     assert box.mj("lock").stdout.startswith("- skills.docs")
 

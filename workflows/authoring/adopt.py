@@ -197,6 +197,8 @@ class _Finder:
             or os.path.lexists(self._config.folder / folder)
         ):
             raise Unfit("its name is taken in the config, or is no valid id")
+        if any(path.is_symlink() for path in Path(root, TREE, name).rglob("*")):
+            raise Unfit("it holds a link, which could lead to any file")
         files = {}
         for path in conversations.files_in(root, f"{TREE}/{name}"):
             content, info = (
@@ -228,9 +230,7 @@ def _holds_secret(path: str, content: bytes, known: frozenset[str]) -> bool:
         *([] if path.endswith(".md") else plain_text.embedded_in(text)),
     ]
     return (
-        bool(shaped)
-        or os.path.basename(path) == ".env"
-        or any(len(s) > 7 and s in text for s in known)
+        bool(shaped) or plain_text.is_dotenv(path) or any(len(s) > 7 and s in text for s in known)
     )
 
 

@@ -11,6 +11,7 @@ from mj.schema.bundles import Entry
 from mj.schema.declarations import Fetched, Include, Pin, Skills
 from mj.schema.desired import Verb
 from mj.schema.diagnostics import Fault, Rule, fault, suggest
+from mj.schema.validation import validate
 from mj.schema.values import Key, Table, table_at
 from mj.workflows.accounts import runtimes
 from mj.workflows.authoring.appending import rewrite
@@ -84,10 +85,10 @@ class _Pinner:
             return
         key, url = book.lock_key(entry), self._library.url(book, entry, source)
         try:
-            old = self._library.own.bundle.pin(key, source)
+            old = validate(Pin, table_at(self._library.own.bundle.lock.value, *key), key, [])
         except Fault:
-            old = None  # A pin that was damaged by hand is made anew.
-        if old and not self._is_to_move(key[1]):
+            old = None  # There is none, or it was damaged by hand.
+        if old and source.wanted.items() <= vars(old).items() and not self._is_to_move(key[1]):
             self._pins[key] = old
             return
         try:

@@ -25,6 +25,7 @@ class Vault:
             return {"from_env": found[1] or found[2]}
         longest = 200 if text.startswith(("/", "~/")) else 12
         is_plain = len(text) <= longest and _PLAIN.fullmatch(text) and Masker().text(text) == text
+        is_plain = is_plain or re.fullmatch(r"https?://[A-Za-z.-]+(:\d+)?/?", text)
         if _REFERENCE.search(text):
             raise Unfit("it has a variable inside a longer value")
         if not text.strip() or (is_plain and not is_secret and not is_credential_name(name)):

@@ -58,3 +58,13 @@ def in_settings(settings: Any, *, variables: bool = False) -> Iterator[Location]
         named = is_credential_name(name) and (variables or _NAMES_A_SECRET.search(name))
         if (named and not _NO_SECRET.search(value)) or list(embedded_in(value)):
             yield key
+
+
+def is_dotenv(path: str) -> bool:
+    return bool(re.search(r"(^|/)\.envrc$|\.env(\.(?!example|sample|template|dist)\w+)?$", path))
+
+
+def in_dotenv(text: str) -> Iterator[int]:
+    for match in re.finditer(r"(\w{1,200})[ \t]*=[ \t]*[\"']?([^\n\"']*)", text):
+        if is_credential_name(match[1]) and not _NO_SECRET.search(match[2]):
+            yield match.start(2)

@@ -41,7 +41,7 @@ class Report:
     # The profiles that were examined, for the checks that look across all of them.
     drafts: list[Draft] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    silenced: int = 0
+    silenced: list[Finding] = field(default_factory=list)
     _owners: dict[Diagnostic, set[str]] = field(default_factory=dict)
     _lines: dict[Path, list[str]] = field(default_factory=dict)
 
@@ -75,7 +75,9 @@ class Report:
             for f in self.findings
             if not (f.diagnostic and self._is_silenced(f.diagnostic, codes))
         ]
-        self.silenced, self.findings = len(self.findings) - len(heard), heard
+        kept = set(map(id, heard))
+        self.silenced = [finding for finding in self.findings if id(finding) not in kept]
+        self.findings = heard
 
     def _is_silenced(self, found: Diagnostic, codes: Collection[str]) -> bool:
         """By the config, by a comment on its line, or by one that is alone on the line above."""
@@ -84,7 +86,8 @@ class Report:
         named = [
             code for match in comments if match for code in re.findall(r"\w+", match[1].upper())
         ]
-        return found.rule.code in codes or found.rule.code in named
+        # A policy would mean nothing if those whom it binds could silence it.
+        return found.rule is not Rule.BREACH and found.rule.code in (*codes, *named)
 
     def line_at(self, found: Diagnostic, offset: int = 0) -> str | None:
         """The source line as it is written, with any secret that it holds."""

@@ -166,8 +166,10 @@ def _scan(checkout: Checkout, path: str) -> Iterator[Diagnostic]:
         place = Place(file, *line_and_column(text[:start]))
         yield Diagnostic(Rule.TRACKED_SECRET, f"{path} holds a key or token", remedy, place)
     # Settings are judged by their keys, and prose is full of made-up commands.
-    if not tokens and file.suffix in _SCRIPTS:
-        for start in islice(plain_text.embedded_in(text), _MOST_IN_A_FILE):
+    is_dotenv = plain_text.is_dotenv(path)
+    if not tokens and (is_dotenv or file.suffix in _SCRIPTS):
+        find = plain_text.in_dotenv if is_dotenv else plain_text.embedded_in
+        for start in islice(find(text), _MOST_IN_A_FILE):
             place = Place(file, *line_and_column(text[:start]))
             yield Diagnostic(
                 Rule.PLAIN_SECRET, f"{path} seems to hold a secret", _USE_VARIABLE, place
