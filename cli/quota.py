@@ -33,8 +33,8 @@ def quota(
     """Show how much of each subscription is left, and when it resets."""
     from mj.cli import quota_view
     from mj.workflows.accounts.quota import counts, read
-    from mj.workflows.accounts.quota_history import recent, series
-    from mj.workflows.accounts.quota_report import summarise
+    from mj.workflows.accounts.quota.history import recent, series
+    from mj.workflows.accounts.quota.report import summarise
 
     network = options.network(offline, refresh)
     if history:

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from mj.cli import terminal
 from mj.cli.terminal import Line, Styled, plural
 from mj.providers.quota.reading import DAY, HOUR, USAGE_PRICED, Window
-from mj.workflows.accounts.quota_history import Series
-from mj.workflows.accounts.quota_report import Report, Summary, has_reset, local_time
+from mj.workflows.accounts.quota.history import Series
+from mj.workflows.accounts.quota.report import Report, Summary, has_reset, local_time
 
 _BAR_WIDTH = 20
 # Beside a line of history: the profile, the window and the last share.

@@ -108,7 +108,7 @@ def test_agents_are_asked_side_by_side_and_a_wedged_one_is_killed_whole(box, age
     box.config(WORK + SERVER)
     server = StandIn(box, "acme", waits_for=str(agent.path))
     agent.behave(wedged=True, waits_for=str(server.path))
-    impatient = with_prelude("from mj.workflows.accounts import models_probe as p; p._SECONDS = 4")
+    impatient = with_prelude("from mj.workflows.accounts.models import probe as p; p._SECONDS = 4")
     reply = json.loads(box.run(*impatient, "models", "--json", status=1).stdout)
     assert [len(row["models"]) for row in reply["profiles"]] == [0, 3]
     assert codes(reply) == ["MJ605"]

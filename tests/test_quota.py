@@ -15,7 +15,7 @@ from mj.providers.quota import locate
 from mj.reconciler.project import Project
 from mj.schema.facts import Network
 from mj.workflows.accounts.quota import remaining_shares
-from mj.workflows.accounts.quota_accounts import Source
+from mj.workflows.accounts.quota.source import Source
 from tests.logins.homes import KimiGlobal, install_claude_stand_in
 from tests.support.live import read, until
 from tests.support.provider import Provider

@@ -11,7 +11,7 @@ from mj.workflows.doctor.declared import add_policy
 from mj.workflows.doctor.report import Report
 
 if TYPE_CHECKING:
-    from mj.workflows.accounts.models_cache import Offer
+    from mj.workflows.accounts.models.cache import Offer
 
 _MANY_MODELS = 50
 
@@ -43,11 +43,11 @@ def add_profile(
 def _last_probed(draft: Draft) -> "Offer | None":
     """What `mj models` found for these very settings. Doctor itself starts no agent."""
     from mj.reconciler.project import Project
-    from mj.workflows.accounts import models_cache
+    from mj.workflows.accounts.models import cache
 
     project = Project.of(draft.around.config, draft.around.environ)
-    offer = models_cache.load(project, draft.name)
-    is_about_it = offer and offer.settings == models_cache.settings_digest(project, draft)
+    offer = cache.load(project, draft.name)
+    is_about_it = offer and offer.settings == cache.settings_digest(project, draft)
     return offer if is_about_it else None
 
 

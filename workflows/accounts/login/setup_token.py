@@ -17,7 +17,7 @@ from mj.renderers.harnesses.base import Harness, SetupToken
 from mj.renderers.logins import load_record
 from mj.schema.diagnostics import Diagnostic, Rule, fault
 from mj.schema.masking import MASK
-from mj.workflows.accounts.login_flow import Flow, not_signed_in
+from mj.workflows.accounts.login.flow import Flow, not_signed_in
 
 # Wide enough that the token is not wrapped.
 _COLUMNS = 200

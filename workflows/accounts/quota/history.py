@@ -10,7 +10,7 @@ from mj.reconciler.host import locks
 from mj.reconciler.project import Project, write_failure
 from mj.reconciler.state import QuotaSample
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault, suggest
-from mj.workflows.accounts.quota_report import Report
+from mj.workflows.accounts.quota.report import Report
 
 
 @dataclass

@@ -23,12 +23,13 @@ from mj.reconciler.survey import Survey
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault, suggest
 from mj.schema.facts import Network
 from mj.schema.values import canonical
-from mj.workflows.accounts import models_cache, scratch, servers
-from mj.workflows.accounts.models_cache import Offer
+from mj.workflows.accounts import scratch, servers
+from mj.workflows.accounts.models import cache
+from mj.workflows.accounts.models.cache import Offer
 from mj.workflows.sessions import require_usable
 
 if TYPE_CHECKING:
-    from mj.workflows.accounts.models_probe import Failure, Prepare
+    from mj.workflows.accounts.models.probe import Failure, Prepare
 
 
 @dataclass
@@ -102,7 +103,7 @@ def list_models(
         except Fault as failure:
             listing.diagnostics += failure.diagnostics
         else:
-            listing.offer = models_cache.load(project, name)
+            listing.offer = cache.load(project, name)
             listing.login_methods = listing.offer.login_methods if listing.offer else ()
 
     due = [one for one in questions if network is Network.REFRESH or not one.is_answered(model)]
@@ -110,7 +111,7 @@ def list_models(
         for question in due:
             _fall_back(project, question.listing, "mj is offline", "Leave out --offline.")
     elif due:
-        from mj.workflows.accounts.models_probe import probe_all
+        from mj.workflows.accounts.models.probe import probe_all
 
         asked = {question.listing.name for question in due}
         plan.sessions = [entry for entry in entries.values() if entry.id in asked and entry.exists]
@@ -146,7 +147,7 @@ def _of_profile(survey: Survey, entry: SessionPlan, plan: Plan, listing: Listing
     variables = launch.environment(project, entry.home, compiled, project.folder)
     program = find_program(compiled.harness.acp_command[0], variables.get("PATH", ""))
     source = _digest(project, program, accounts, desired.variables, sorted(desired.key_variables))
-    settings = models_cache.settings_digest(project, draft)
+    settings = cache.settings_digest(project, draft)
     return _Question(listing, partial(_in_scratch_home, project, compiled), settings, source)
 
 
@@ -195,7 +196,7 @@ def _take(project: Project, question: _Question, answer: "Offer | Failure") -> N
         if earlier and earlier.is_fresh and question.is_about(earlier):
             answer = replace(answer, efforts=earlier.efforts | answer.efforts)
         listing.offer = replace(answer, settings=question.settings, source=question.source)
-        models_cache.save(project, listing.name, listing.offer)
+        cache.save(project, listing.name, listing.offer)
         return
     remedy = answer.remedy or f"Run `mj run --acp {listing.name}` to see what it says."
     if answer.needs_sign_in and listing.name in project.config.profiles:

@@ -14,10 +14,10 @@ from mj.reconciler.selection import Selection
 from mj.reconciler.state import Recorded
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault, suggest
 from mj.schema.facts import Network
-from mj.workflows.accounts import quota_history
-from mj.workflows.accounts.quota_accounts import Source
-from mj.workflows.accounts.quota_memory import Memory, recall, remembering
-from mj.workflows.accounts.quota_report import Report, local_time
+from mj.workflows.accounts.quota import history
+from mj.workflows.accounts.quota.memory import Memory, recall, remembering
+from mj.workflows.accounts.quota.report import Report, local_time
+from mj.workflows.accounts.quota.source import Source
 
 FRESH_SECONDS = 60
 _AT_ONCE = 64
@@ -44,7 +44,7 @@ def read(
         reports = list(filter(None, pool.map(report, chosen)))
     found = [replace(d, profile=r.profile) for r in reports for d in r.diagnostics]
     if network is not Network.OFFLINE:
-        found += quota_history.record(project, reports)
+        found += history.record(project, reports)
     ignored = config.top.doctor.ignore
     return reports, [d for d in found if d.is_error or d.rule.code not in ignored]
 

@@ -10,7 +10,7 @@ from mj.providers.acp import AcpError, SignInNeeded, connect
 from mj.providers.acp_options import EFFORT, MODEL, Choice, choices_in
 from mj.reconciler.project import Project
 from mj.schema.diagnostics import Fault
-from mj.workflows.accounts.models_cache import Offer
+from mj.workflows.accounts.models.cache import Offer
 from mj.workflows.accounts.scratch import scratch_folder
 
 _SECONDS = 30

@@ -14,8 +14,9 @@ from mj.renderers.draft import Draft
 from mj.renderers.harnesses import harness_for
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault, suggest
 from mj.schema.facts import Facts, Network
-from mj.workflows.accounts import login_install, login_token, scratch
-from mj.workflows.accounts.login_flow import Flow, not_signed_in
+from mj.workflows.accounts import scratch
+from mj.workflows.accounts.login import install, setup_token
+from mj.workflows.accounts.login.flow import Flow, not_signed_in
 from mj.workflows.sessions import require_usable
 
 # What blocks a profile and may be put right by signing in.
@@ -48,8 +49,8 @@ def sign_in(project: Project, request: Request, tell: Callable[[str], None]) -> 
     project.check_owner()
     draft, compiled = _compile(project, name)
     harness = compiled.harness
-    token_file = login_token.file_for(draft, harness) if request.setup_token else None
-    for path in [token_file] if token_file else login_install.destinations(draft):
+    token_file = setup_token.file_for(draft, harness) if request.setup_token else None
+    for path in [token_file] if token_file else install.destinations(draft):
         if would_track(path.resolve(), project.environ):
             cause, remedy = f"git would track {path}", "Add it to .gitignore, then sign in."
             raise fault(Rule.SIGN_IN_FAILED, cause, remedy, draft.place("home"))
@@ -60,13 +61,13 @@ def sign_in(project: Project, request: Request, tell: Callable[[str], None]) -> 
         flow = Flow(draft, harness, home, variables, tell)
         scratch.add_settings(compiled, home, flow.recipe.settings.__contains__)
         if token_file:
-            changed, found = login_token.make(project, flow, token_file)
+            changed, found = setup_token.make(project, flow, token_file)
             return Result(name, changed, token_file=str(token_file), diagnostics=found)
         try:
             flow.run(request.method, cli=request.cli)
         except KeyboardInterrupt:
             raise not_signed_in("the sign-in was abandoned") from None
-        changed, accounts, report = login_install.install(project, flow)
+        changed, accounts, report = install.install(project, flow)
 
     survey = Survey(project, network=Network.OFFLINE)
     survey.names = [s.id for s in survey.selection().wanted() if s.profile == name]

@@ -11,7 +11,7 @@ from mj.providers.quota.reading import HOUR, NotRead, RateLimited, Reading, Sign
 from mj.reconciler.host import locks, safe
 from mj.reconciler.host.fingerprints import digest
 from mj.reconciler.project import Project
-from mj.workflows.accounts.quota_accounts import folder
+from mj.workflows.accounts.quota.source import folder
 
 _LEAST_HOLD, _LONGEST_HOLD = 60, 6 * HOUR
 

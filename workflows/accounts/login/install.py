@@ -14,7 +14,7 @@ from mj.reconciler.project import Project
 from mj.renderers.draft import Draft
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
 from mj.schema.logins import Slot
-from mj.workflows.accounts.login_flow import Flow, not_signed_in
+from mj.workflows.accounts.login.flow import Flow, not_signed_in
 
 
 def destinations(draft: Draft) -> list[Path]:
