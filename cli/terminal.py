@@ -106,6 +106,11 @@ def ask(question: str) -> bool:
     return answer.strip().lower() in ("y", "yes")
 
 
+def agrees(question: str) -> bool:
+    """False with no terminal to ask on."""
+    return sys.stdin.isatty() and ask(question)
+
+
 def confirm(question: str, without_terminal: str) -> None:
     """Raises Fault unless a person says yes."""
     if not sys.stdin.isatty():
@@ -121,7 +126,7 @@ def waiting() -> None:
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[int, int], None]]:
+def progress(label: str = "Applying") -> Iterator[Callable[[int, int], None]]:
     """A bar on stderr, which appears only on a terminal and only if the work takes a while."""
     started, bar = monotonic(), None
     with ExitStack() as stack:
@@ -137,7 +142,7 @@ def progress() -> Iterator[Callable[[int, int], None]]:
                 from rich.progress import Progress
 
                 bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
-                bar.add_task("Applying")
+                bar.add_task(label)
             if bar is not None:
                 bar.update(bar.task_ids[0], completed=done, total=total)
 

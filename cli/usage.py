@@ -84,7 +84,7 @@ def usage(
         min(splits, default=None),
         By.PROFILE in (by or ()),
     )
-    with options.reporting(as_json, "rows"), terminal.progress() as advance:
+    with options.reporting(as_json, "rows"), terminal.progress("Reading records") as advance:
         found = report(options.open_project(context, config), question, terminal.waiting, advance)
     if as_csv:
         _show_csv(found)

@@ -1,10 +1,16 @@
 """What `mj usage` reports: prices, periods and the three forms of output."""
 
 import csv
+import random
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from genai_prices import Usage, calc_price
+from genai_prices.data_snapshot import get_snapshot
 
+from mj.renderers.harnesses.records.base import Tokens
+from mj.workflows.accounts.usage import prices
 from tests.support.sandbox import write
 from tests.support.usage import SONNET, append, column, event, reply, response, stage, total
 
@@ -156,3 +162,33 @@ def test_bad_arguments_are_explained(box, say):
         ("--since 2027-01-02 --until 2027-01-01", "later"),
     ):
         assert word in box.mj("usage", *args.split(), status=2).stderr
+
+
+def test_rates_give_the_librarys_own_price_for_every_model_period_and_tier():
+    chance, compared = random.Random(0), 0
+    for provider in get_snapshot().providers:
+        for model in provider.models:
+            periods = [p.prices for p in model.prices] if isinstance(model.prices, list) else []
+            rates = [rate for one in periods or [model.prices] for rate in vars(one).values()]
+            starts = {tier.start for rate in rates for tier in getattr(rate, "tiers", ())}
+            for whole in (0, 9000, *starts, *(start + 1 for start in starts)):
+                at = chance.randrange(1_700_000_000, 1_830_000_000)
+                hour, written, cached = sorted(chance.randrange(whole + 1) for _ in range(3))
+                read, output = cached - written, chance.randrange(9000)
+                used = Usage(
+                    input_tokens=whole,
+                    cache_read_tokens=read,
+                    cache_write_tokens=written,
+                    cache_write_1h_tokens=hour,
+                    output_tokens=output,
+                )
+                when = datetime.fromtimestamp(at, UTC)
+                with suppress(LookupError):  # Not every model answers to its own id.
+                    price = calc_price(
+                        used, model.id, provider_id=provider.id, genai_request_timestamp=when
+                    )
+                    tokens = Tokens(whole - cached, read, written, output, hour)
+                    ours = prices.cost(model.id, provider.id, at, tokens, is_sum=False)
+                    assert ours == round(price.total_price * prices.PER_DOLLAR), model.id
+                    compared += 1
+    assert compared > 1000

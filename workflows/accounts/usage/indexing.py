@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from pydantic_core import from_json
+
 from mj.reconciler import transcripts
 from mj.reconciler.host import records, safe
 from mj.reconciler.host.records import Stamp
@@ -95,7 +97,10 @@ class _Reading:
 
 
 def _parse(line: bytes) -> Table:
-    record: Table = json.loads(line.decode("utf-8-sig", errors="replace"))
+    try:
+        record: Table = from_json(line, cache_strings="keys")
+    except ValueError:  # It is the faster, but takes no byte-order mark or broken character.
+        record = json.loads(line.decode("utf-8-sig", errors="replace"))
     return record
 
 
