@@ -4,7 +4,6 @@ import hashlib
 import json
 from base64 import b64encode
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -136,10 +135,8 @@ def pin_variables(pins: Mapping[Role, Pin]) -> dict[str, str]:
 
 
 def declared_pins(config: Config, name: str) -> dict[str, str]:
-    """For a plan. A faulty pin stops the launch, and does not keep the home from being staged."""
-    with suppress(Fault):
-        return pin_variables(pins_of(config, name))
-    return {}
+    """For a plan. A faulty pin blocks the profile, as an unset secret does: it could not start."""
+    return pin_variables(pins_of(config, name))
 
 
 def digest(value: object) -> str:

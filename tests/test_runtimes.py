@@ -288,6 +288,20 @@ def test_missing_stale_and_damaged_pins_are_found_from_the_files_alone(box):
     assert [one.place.file.name for one in found] == ["mj.lock"] * 3
 
 
+def test_plan_says_that_a_pin_is_missing_or_stale_and_goes_on_with_the_rest(box):
+    for locked, cause in ((False, "has no pin"), (True, "another `version`")):
+        if locked:
+            lock_opencode(box)
+        opencode(box, 'version = "^3"\n[profiles.free]\nkind = "grok"')
+        plan = box.json("plan", status=1)
+        assert {s["id"]: s["action"] for s in plan["sessions"]} == {
+            "work": "blocked",
+            "free": "create",
+        }
+        assert cause in str(plan["diagnostics"])
+        assert [code for code, _, _ in faults(checks(box))].count("MJ603") == 1
+
+
 def test_lock_needs_no_npm_to_keep_or_drop_pins_and_adds_none_unasked(box):
     box.config(CODEX)
     assert box.json("lock")["pins"] == box.json("lock", "--update")["pins"] == []
