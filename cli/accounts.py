@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mj.cli import options, terminal
-from mj.cli.options import ConfigOption, Json, Offline, Sessions
+from mj.cli.options import ConfigOption, Json, Offline, Sessions, Yes
 from mj.cli.terminal import Styled
 
 if TYPE_CHECKING:
@@ -101,6 +101,7 @@ def models(
     as_json: Json = False,
     offline: Offline = False,
     refresh: Annotated[bool, typer.Option("--refresh", help="Ask even if it is cached.")] = False,
+    yes: Yes = False,
 ) -> None:
     """List the models and efforts that each profile offers."""
     from mj.workflows.accounts.models import list_models, require_model
@@ -110,7 +111,14 @@ def models(
     with options.reporting(as_json, "profiles"):
         project = options.open_project(context, config)
         unwind_when_ended()
-        listings = list_models(project, [profile] if profile else [], network, model)
+        listings = list_models(
+            project,
+            [profile] if profile else [],
+            network,
+            model,
+            agrees=lambda question: yes or terminal.agrees(question),
+            on_install=lambda news: terminal.say(news, err=True),
+        )
         if model:
             require_model(listings, model, unrestricted=unrestricted)
     for listing in () if as_json else listings:

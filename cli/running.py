@@ -1,6 +1,5 @@
 """`mj run` and `mj exec`."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -138,15 +137,13 @@ def _launch(project: "Project", request: "Request") -> None:
             return run(project, request, dialogue)
         from mj.workflows.accounts.servers import serve
 
-        return serve(project, request, lambda: run(project, request, dialogue))
+        return serve(project, request, lambda: run(project, request, dialogue), terminal.agrees)
 
     try:
         raise typer.Exit(start(project))
     except Offer as offer:
         question = f"{offer}. Pin the version that mj was tested with in mj.lock, and install it?"
-        if request.network is Network.OFFLINE or not (
-            sys.stdin.isatty() and terminal.ask(question)
-        ):
+        if request.network is Network.OFFLINE or not terminal.agrees(question):
             raise
     from mj.workflows.accounts.runtimes import install
 

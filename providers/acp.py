@@ -9,6 +9,7 @@ async with connect(argv, variables, cwd) as agent:
 import asyncio
 import logging
 import os
+import re
 import signal
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -33,7 +34,16 @@ class AcpError(Exception):
     """Its text is mj's own, since an agent's can quote a secret."""
 
 
-class SignInNeeded(AcpError):
+class Refused(AcpError):
+    def __init__(self, reason: str, error: RequestError | None = None) -> None:
+        super().__init__(reason)
+        self.code = error.code if error else None
+        # The HTTP status of a refused login or a rate limit, if the agent's text names one.
+        found = error and re.search(r"\b(401|403|429)\b", f"{error} {error.data}")
+        self.status = int(found[1]) if found else None
+
+
+class SignInNeeded(Refused):
     pass
 
 
@@ -108,9 +118,9 @@ class Agent:
             return table_at(await self.connection.send_request(method, parameters))
         except RequestError as error:
             if error.code == _SIGN_IN_NEEDED and method != "authenticate":
-                raise SignInNeeded("it is not signed in") from None
+                raise SignInNeeded("it is not signed in", error) from None
             code = f" with error {error.code}" if type(error.code) is int else ""
-            raise AcpError(f"it refused `{method}`{code}") from None
+            raise Refused(f"it refused `{method}`{code}", error) from None
         except OSError:
             raise AcpError(f"it ended without answering `{method}`") from None
 

@@ -30,6 +30,14 @@ def write_item(service: str, data: bytes, environ: Mapping[str, str]) -> None:
         raise OSError(errno.EACCES, "the Keychain did not take the login", service)
 
 
+def delete_item(service: str, environ: Mapping[str, str]) -> None:
+    if _security(environ, "delete-generic-password", "-s", service).returncode not in (
+        0,
+        _NOT_FOUND,
+    ):
+        raise OSError(errno.EACCES, "the Keychain did not delete the item", service)
+
+
 def _security(
     environ: Mapping[str, str], *arguments: str, stdin: bytes = b""
 ) -> subprocess.CompletedProcess[bytes]:

@@ -16,6 +16,7 @@ from mj.renderers.harnesses.base import Harness
 from mj.renderers.harnesses.packages import SOURCES
 from mj.renderers.runtimes import PINNED_VARIABLE, how_to_install, is_offered
 from mj.schema.bundles import reaches
+from mj.schema.desired import Desired
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault, has_errors
 from mj.schema.facts import Network
 from mj.schema.locations import CONFIG_FILE
@@ -34,25 +35,36 @@ def environment(
     cwd: Path,
     network: Network = Network.AS_NEEDED,
     on_install: Callable[[str], None] | None = None,
+    *,
+    pinned: bool = True,
 ) -> dict[str, str]:
-    """Installs what the profile pins, and leases it to this process and its child."""
-    desired, config = compiled.desired, project.config
+    """If `pinned`, installs what the profile pins, and leases it to this process and its child."""
+    desired = compiled.desired
     launch = compiled.harness.launch(desired, Path(project.home(home)), cwd)
     if has_errors(launch.diagnostics):
         raise Fault(*launch.diagnostics)
+    variables = inherited(project, desired) | desired.launch_variables() | launch.variables
+    variables |= own_variables(project, home)
+    if pinned:
+        variables, _ = runtimes.lease(project, desired.profile, variables, network, on_install)
+    own = {*_own_secrets(project, desired), *desired.variables, *desired.deferred}
+    return variables | nesting.record(project.environ, variables, own)
+
+
+def inherited(project: Project, desired: Desired) -> dict[str, str]:
+    """What the profile's processes get of the caller's environment."""
+    dropped = foreign_secrets(project) - _own_secrets(project, desired)
+    dropped |= desired.removed | {"MJ_CONFIG_FILE"}
+    return {name: value for name, value in project.environ.items() if name not in dropped}
+
+
+def _own_secrets(project: Project, desired: Desired) -> set[str]:
+    config = project.config
     tables = [config.top.profiles[desired.profile]]
     tables += [
         e.table for e in config.bundle.entries if reaches(e.table, desired.profile, desired.kind)
     ]
-    own = _exported_secrets(tables, project.environ)
-    dropped = (foreign_secrets(project) - own) | desired.removed | {"MJ_CONFIG_FILE"}
-    variables = {name: value for name, value in project.environ.items() if name not in dropped}
-    variables |= desired.launch_variables() | launch.variables
-    variables |= own_variables(project, home)
-    variables, _ = runtimes.lease(project, desired.profile, variables, network, on_install)
-    return variables | nesting.record(
-        project.environ, variables, own | {*desired.variables, *desired.deferred}
-    )
+    return _exported_secrets(tables, project.environ)
 
 
 def own_variables(project: Project, home: HomeId) -> dict[str, str]:
@@ -112,15 +124,21 @@ def harness_command(harness: Harness, variables: dict[str, str], *, acp: bool) -
 def import_logins(
     project: Project, home: HomeId, harness: Harness, argv: Sequence[str], variables: dict[str, str]
 ) -> None:
-    """Have the harness make its database of logins, which only it knows how to do."""
-    root, database = project.home(home), harness.login_database
+    import_logins_at(project.home(home), project.work(home), harness, argv, variables)
+
+
+def import_logins_at(
+    root: str, work: str, harness: Harness, argv: Sequence[str], variables: dict[str, str]
+) -> None:
+    """Have the harness make its database of logins in `root`, which only it knows how to do."""
+    database = harness.login_database
     if not database or not credentials.waiting_file(root, database):
         return
     name, *arguments = harness.import_command
     named = argv[0] if os.path.basename(argv[0]) == name else None
     if not (program := named or find_program(name, variables.get("PATH", ""))):
         return  # Nothing that this command starts by name could read them.
-    with locks.exclusive(f"{project.work(home)}/import.lock"):
+    with locks.exclusive(f"{work}/import.lock"):
         if not (waiting := credentials.waiting_file(root, database)):
             return
         try:

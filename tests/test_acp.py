@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.doctor.support import checks, faults, git
 from tests.logins.world import with_prelude
 from tests.support.acp_agent import StandIn
 from tests.support.sandbox import MJ, write
@@ -136,3 +137,64 @@ def test_bad_server_is_explained_and_blocks_only_itself(box, table, said):
     done = box.mj("run", "--acp", "custom:acme", status=1)
     assert (done.stdout, said in done.stderr, "config.toml:" in done.stderr) == ("", True, True)
     box.mj("exec", "work", "--", "true")
+
+
+ACME = SERVER.replace(WORK, WORK + "enabled = false\n")
+ACME += 'command = "acme"\nargs = ["a"]\nenv.KEY.from_env = "ONE"\n'
+
+
+@pytest.fixture
+def acme(box):
+    box.config(ACME)
+    box.env |= {"ONE": "made-up-one", "TWO": "made-up-two"}
+    StandIn(box, "other")
+    return StandIn(box, "acme")
+
+
+def test_server_that_was_never_used_starts_only_by_name(box, acme):
+    assert "has never been used" in box.mj("models", status=1).stderr
+    assert acme.log("arguments") == []
+    talk(box, session="custom:acme")
+    box.mj("models", env={"ONE": "another value"})
+    assert len(acme.log("arguments")) == 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [('"acme"', '"other"'), ('"a"', '"b"'), ("ONE", "TWO"), ("KEY", "LD_PRELOAD")]
+)
+def test_changed_server_needs_a_yes(box, acme, old, new):
+    box.mj("models", "--profile", "custom:acme")
+    box.config(ACME.replace(old, new))
+    for command in ("models", "models --profile custom:acme", "run --acp custom:acme"):
+        done = box.mj(*command.split(), status=1)
+        assert (done.stdout, "mj models --profile custom:acme --yes" in done.stderr) == ("", True)
+    assert (len(acme.log("arguments")), (box.bin / "other.log").exists()) == (1, False)
+    box.mj("models", "--profile", "custom:acme", "--yes")
+    talk(box, session="custom:acme")
+
+
+def test_changed_program_in_the_checkout_is_asked_about_with_no_secret_shown(box, acme):
+    box.config(ACME.replace('"acme"', '"./server"').replace('"a"', '"--api-key", "made-up-key"'))
+    write(box.repo / "server", "#!/bin/sh\necho old", 0o755)
+    assert box.mj("run", "--acp", "custom:acme").stdout == "old\n"
+    write(box.repo / "server", "#!/bin/sh\necho replaced", 0o755)
+    shown = on_terminal(box, "run", "--acp", "custom:acme", typed="n\n", status=1)
+    assert ("KEY (from ONE)" in shown, "made-up" in shown, "replaced" in shown) == (
+        True,
+        False,
+        False,
+    )
+    assert "replaced" in on_terminal(box, "run", "--acp", "custom:acme", typed="y\n")
+
+
+def test_doctor_finds_a_servers_plain_secrets_and_wants_its_secrets_file_ignored(box):
+    plain = (
+        'command = "acme"\nargs = ["--api-key", "made-up-value"]\nenv.ACME_KEY = "made-up-value"'
+    )
+    box.config(SERVER + plain)
+    found = checks(box, "--ci")
+    assert [(code, line) for code, _, line in faults(found)] == [("MJ312", 6), ("MJ312", 7)]
+    assert "made-up-value" not in str(found)
+    box.config(SERVER + 'command = "acme"\nenv.ACME_KEY.from_secret = "KEY"')
+    git(box, "init", "-q")
+    assert "git does not ignore secrets.toml" in str(checks(box, "--ci"))

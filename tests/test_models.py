@@ -109,7 +109,7 @@ def test_agents_are_asked_side_by_side_and_a_wedged_one_is_killed_whole(box, age
     server = StandIn(box, "acme", waits_for=str(agent.path))
     agent.behave(wedged=True, waits_for=str(server.path))
     impatient = with_prelude("from mj.workflows.accounts.models import probe as p; p._SECONDS = 4")
-    reply = json.loads(box.run(*impatient, "models", "--json", status=1).stdout)
+    reply = json.loads(box.run(*impatient, "models", "--yes", "--json", status=1).stdout)
     assert [len(row["models"]) for row in reply["profiles"]] == [0, 3]
     assert codes(reply) == ["MJ605"]
     assert not is_alive(*agent.log("child"))
@@ -127,12 +127,16 @@ def test_interrupted_probe_leaves_nothing(box, agent, number):
     assert not list(box.data.glob("default/scratch/tmp*"))
 
 
-def test_probe_gets_a_renewed_login_with_no_refresh_token_hook_or_server(box, agent, issuer):
+@pytest.mark.parametrize("applied", [True, False])
+def test_probe_gets_a_renewed_login_with_no_refresh_token_hook_or_server(
+    box, agent, issuer, applied
+):
     tokens = issuer.sign_in(left=60)
     Codex(box.home / "work").put(tokens)
     write(box.home / "work/config.toml", 'model = "big"\n[mcp_servers.a]\ncommand = "a"')
-    box.apply()
-    listed(box, env={"OPENAI_API_KEY": "made-up"})
+    if applied:
+        box.apply()
+    listed(box, "--profile", "work", env={"OPENAI_API_KEY": "made-up"})
     [files], [environment] = agent.log("files"), agent.log("environment")
     assert issuer.accepts(tokens, json.loads(files["auth.json"])["tokens"]["access_token"])
     assert issuer.latest(tokens).generation == 2
@@ -140,14 +144,14 @@ def test_probe_gets_a_renewed_login_with_no_refresh_token_hook_or_server(box, ag
     assert files["config.toml"] == 'model = "big"\n'
     assert "OPENAI_API_KEY" not in environment
     assert "/scratch/" in environment["CODEX_HOME"]
-    box.mj("plan", "--check")
+    assert box.json("plan", "--check", status=0 if applied else 3)["diagnostics"] == []
 
 
 def test_unreviewed_change_is_not_run_and_blocks_only_its_profile(box, agent):
     box.apply()
     box.config(WORK + 'environment.NODE_OPTIONS = "--require x"\n' + SERVER)
     StandIn(box, "acme")
-    assert listed(box, status=1) == {"work": [], "custom:acme": ["big", "small", "tiny"]}
+    assert listed(box, "--yes", status=1) == {"work": [], "custom:acme": ["big", "small", "tiny"]}
     assert not agent.log("arguments")
 
 
@@ -169,3 +173,10 @@ def test_doctor_warns_from_the_last_probe_and_starts_none(box, agent, issuer):
     write(box.home / "work/config.toml", 'model = "m1"')
     assert "which models the provider offers" in unchecked(checks(box))
     assert len(agent.log("arguments")) == 1
+
+
+def test_new_profile_that_brings_a_command_is_probed_only_by_name(box, agent):
+    box.config(WORK + 'environment.NODE_OPTIONS = "--require x"')
+    assert "mj models --profile work" in box.mj("models", status=1).stderr
+    assert agent.log("arguments") == []
+    assert listed(box, "--profile", "work") == listed(box) == {"work": ["big", "small", "tiny"]}

@@ -16,6 +16,7 @@ from mj.reconciler.project import Project
 from mj.schema.facts import Network
 from mj.workflows.accounts.quota import remaining_shares
 from mj.workflows.accounts.quota.source import Source
+from tests.declared.support import holders
 from tests.logins.homes import KimiGlobal, install_claude_stand_in
 from tests.support.live import read, until
 from tests.support.provider import Provider
@@ -254,10 +255,17 @@ def test_an_expired_login_is_renewed_once_for_all_its_copies(services, box, serv
     assert type(home)(box.staged("twin")).follows(issuer.latest(expired))
 
 
-def test_an_expired_login_that_mj_does_not_keep_is_not_spent(services):
-    services.add("work", "kimi", left=-10)
-    assert services.rows()["work"]["error"] == "the login has expired"
-    assert services.provider.requests == []
+@pytest.mark.parametrize("service", ["claude", "kimi"])
+def test_an_expired_login_is_renewed_before_any_apply_and_leaves_no_copy(services, box, service):
+    install_claude_stand_in(box.bin, f"{services.provider.url}/oauth/token")
+    services.add("work", service, 30, left=-10)
+    assert services.rows("--offline")["work"]["error"] == "nothing is cached"
+    assert shares(services) == {"work": 70}
+    latest = services.issuer.latest(services.tokens["work"])
+    assert services.homes["work"].holds(latest)
+    assert holders(box.data, latest.access) == []
+    assert box.json("apply", "--yes")["diagnostics"] == []
+    assert (len(services.issuer.requests), services.issuer.revoked) == (1, set())
 
 
 def test_a_refused_token_is_replaced_by_a_sessions_newer_one(services, box):

@@ -182,9 +182,9 @@ def test_grok_runs_in_a_scratch_home_that_cannot_rotate_the_login(services, box)
 def test_grok_that_is_missing_or_ends_is_an_error_row(services, box):
     services.add("work", "grok")
     write(box.bin / "grok", "#!/bin/sh\n", 0o755)
-    assert "`grok` ended" in services.rows()["work"]["error"]
+    assert "it ended without answering" in services.rows()["work"]["error"]
     (box.bin / "grok").unlink()
-    assert services.rows()["work"]["error"] == "`grok` is not on PATH"
+    assert services.rows()["work"]["error"] == "`grok` is not installed"
 
 
 def test_grok_that_never_answers_is_ended(services, box, monkeypatch):
@@ -192,7 +192,7 @@ def test_grok_that_never_answers_is_ended(services, box, monkeypatch):
     write(box.bin / "grok", "#!/bin/sh\nsleep 1000 &\nsleep 1000", 0o755)
     monkeypatch.setattr("mj.providers.quota.grok._SECONDS", 0.2)
     (report,), _ = quota.read(Project.open(None, box.env), [], Network.AS_NEEDED)
-    assert report.error == "`grok` ended, or gave no answer in 0.2 s"
+    assert report.error == "`grok` failed: it did not answer in 0.2 seconds"
 
 
 @each_service

@@ -3,8 +3,9 @@
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from mj.providers.http import Unreachable, exchange
@@ -19,6 +20,19 @@ _SECONDS = 10
 
 
 @dataclass(frozen=True, repr=False)
+class Secret:
+    """A key that may have to come from a password manager, which only a request may ask."""
+
+    # The key, or else its command: what tells it from other keys.
+    mark: str
+    reveal: Callable[[], str]
+
+    @classmethod
+    def of(cls, text: str) -> "Secret":
+        return cls(text, lambda: text)
+
+
+@dataclass(frozen=True, repr=False)
 class Account:
     """A profile, as far as its quota depends on it."""
 
@@ -28,18 +42,26 @@ class Account:
     catalog: CatalogRequest | None
     # Its settings files, and the variables of its launch, as the config has them now.
     values: Mapping[str, Table]
+    # The variables whose values come from a command.
+    deferred: Mapping[str, Secret]
     # Whether a key of `values` is not as it was applied, and whether anything has been applied.
     is_pending: Callable[[Key], bool]
     in_use: bool
     # mj's own environment, with those of the profile's variables that have been applied.
     environ: Mapping[str, str]
+    # Where the harness is installed, given the name of its command.
     find_program: Callable[[str], str | None]
-    # A private folder for short-lived files.
-    scratch: str
+    # Makes a private folder for short-lived files.
+    scratch: Callable[[], AbstractContextManager[Path]]
+
+    def secret(self, *key: str) -> Secret | None:
+        if key[0] == VARIABLES and key[1] in self.deferred:
+            return self.deferred[key[1]]
+        found = lookup(self.values, *key)
+        return Secret.of(found.strip()) if isinstance(found, str) and found.strip() else None
 
     def text(self, *key: str) -> str | None:
-        found = lookup(self.values, *key)
-        return found.strip() or None if isinstance(found, str) else None
+        return found.reveal() if (found := self.secret(*key)) else None
 
     def address(self, *key: str) -> str | None:
         """A URL that a token will go to. The checkout may be a colleague's branch."""
@@ -70,6 +92,7 @@ class Account:
 class Probe:
     provider: str
     url: str = field(repr=False)
+    # A login's access token, or the mark of a key.
     token: str = field(repr=False)
     # Raises NotRead.
     ask: Callable[[], Reading] = field(repr=False)

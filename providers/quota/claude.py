@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from mj.providers.quota import zai
-from mj.providers.quota.asking import VARIABLES, Account, Probe, request
+from mj.providers.quota.asking import VARIABLES, Account, Probe, Secret, request
 from mj.providers.quota.reading import (
     HOUR,
     WEEK,
@@ -26,23 +26,25 @@ _SETUP_TOKEN = (VARIABLES, "CLAUDE_CODE_OAUTH_TOKEN")
 def locate(account: Account) -> Probe | str:
     def source(name: str) -> Key:
         in_settings = ("settings.json", "env", name)
-        return in_settings if account.text(*in_settings) else (VARIABLES, name)
+        return in_settings if account.secret(*in_settings) else (VARIABLES, name)
 
     keys = [source(name) for name in ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")]
-    key = next(filter(None, (account.text(*at) for at in keys)), "")
-    token = account.text(*_SETUP_TOKEN)
+    key = next(filter(None, (account.secret(*at) for at in keys)), None)
+    token = account.secret(*_SETUP_TOKEN)
     if key or account.text("settings.json", "apiKeyHelper") or (account.pays_by_key and not token):
         base = source("ANTHROPIC_BASE_URL")
-        return zai.locate(account, account.text(*base) or "", key, [base, *keys])
+        return zai.locate(account, account.text(*base) or "", lambda: key, [base, *keys])
     held = None
     # A setup token may lack the scope for this request, so the login is preferred.
     if token and not account.logins:
         account.require_familiar(_SETUP_TOKEN)
     else:
         held = account.signed_in()
-        token = held[1].access_token
+        token = Secret.of(held[1].access_token)
     url = f"{account.origin('CLAUDE', 'https://api.anthropic.com')}/api/oauth/usage?cedar_ember=1"
-    return Probe("Anthropic", url, token, lambda: parse(request(url, token, _HEADERS)), held)
+    return Probe(
+        "Anthropic", url, token.mark, lambda: parse(request(url, token.reveal(), _HEADERS)), held
+    )
 
 
 def parse(reply: Table) -> Reading:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mj.providers.quota import zai
-from mj.providers.quota.asking import VARIABLES, Account, Probe, request
+from mj.providers.quota.asking import VARIABLES, Account, Probe, Secret, request
 from mj.providers.quota.reading import (
     USAGE_PRICED,
     Reading,
@@ -35,16 +35,25 @@ def locate(account: Account) -> Probe | str:
 
 
 def _by_key(account: Account) -> Probe | str:
-    if not account.catalog:
+    if not (catalog := account.catalog):
         return USAGE_PRICED
     provider = (_CONFIG, "model_providers", account.text(_CONFIG, "model_provider") or "")
-    key = dict(account.catalog.headers).get("Authorization", "").removeprefix("Bearer ")
+    variable = account.text(*provider, "env_key") or ""
+
+    def bearer() -> str:
+        return catalog.headers.get("Authorization", "").removeprefix("Bearer ")
+
+    def find_key() -> Secret | None:
+        if deferred := account.deferred.get(variable):
+            return Secret(deferred.mark, bearer)
+        return Secret.of(key) if (key := bearer()) else None
+
     chosen_by = [
         (_CONFIG, "model_provider"),
         *((*provider, name) for name in ("base_url", "env_key", "experimental_bearer_token")),
-        (VARIABLES, account.text(*provider, "env_key") or ""),
+        (VARIABLES, variable),
     ]
-    return zai.locate(account, account.catalog.url, key, chosen_by)
+    return zai.locate(account, catalog.url, find_key, chosen_by)
 
 
 def parse(reply: Table) -> Reading:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from mj.providers.quota.asking import VARIABLES, Account, Probe, request
+from mj.providers.quota.asking import VARIABLES, Account, Probe, Secret, request
 from mj.providers.quota.reading import (
     DAY,
     HOUR,
@@ -41,7 +41,7 @@ _RATIOS: dict[str, int | str] = {
 
 def locate(account: Account) -> Probe | str:
     held, base = None, account.address(VARIABLES, "KIMI_CODE_BASE_URL")
-    if token := account.text(*_KEY):
+    if token := account.secret(*_KEY):
         account.require_familiar(_KEY, (VARIABLES, "KIMI_BASE_URL"))
         other = (account.text(VARIABLES, "KIMI_BASE_URL") or _MAINLAND).rstrip("/")
         if not base and other not in _REGIONS.values():
@@ -52,9 +52,9 @@ def locate(account: Account) -> Probe | str:
     else:
         named = f"{os.path.basename(account.text(*_MANAGED, 'oauth', 'key') or '')}.json"
         held = next((h for h in account.logins if _file(h[0]) == named), account.signed_in())
-        token, base = held[1].access_token, _service(account, held[0], base)
+        token, base = Secret.of(held[1].access_token), _service(account, held[0], base)
     url = f"{base}/usages"
-    return Probe("Kimi", url, token, lambda: parse(request(url, token)), held)
+    return Probe("Kimi", url, token.mark, lambda: parse(request(url, token.reveal())), held)
 
 
 def _has_own_provider(account: Account) -> bool:

@@ -1,9 +1,9 @@
 """The windows of a Coding Plan at Z.ai or Zhipu."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from mj.providers.quota.asking import Account, Probe, refusal, request
+from mj.providers.quota.asking import Account, Probe, Secret, refusal, request
 from mj.providers.quota.reading import (
     DAY,
     HOUR,
@@ -26,16 +26,18 @@ _UNITS: dict[float | None, int] = {3: HOUR, 6: WEEK}
 _WITHOUT_UNIT: dict[float | None, int] = {5: 5 * HOUR, 1: WEEK, 7: 7 * DAY}
 
 
-def locate(account: Account, base_url: str, key: str, chosen_by: Iterable[Key]) -> Probe | str:
+def locate(
+    account: Account, base_url: str, find_key: Callable[[], Secret | None], chosen_by: Iterable[Key]
+) -> Probe | str:
     """A key for any other host is priced by usage."""
     found = re.match(r"https://([^/?#:]+)(:443)?(/|$)", base_url.lower())
     if not found or (host := found[1]) not in _HOSTS:
         return USAGE_PRICED
     account.require_familiar(*chosen_by)
-    if not key:
+    if not (key := find_key()):
         raise NotRead("only the harness can get this profile's key", "Set `quota = false`.")
     url = f"{account.origin('ZAI', f'https://{host}')}/api/monitor/usage/quota/limit"
-    return Probe(_HOSTS[host], url, key, lambda: parse(request(url, key)))
+    return Probe(_HOSTS[host], url, key.mark, lambda: parse(request(url, key.reveal())))
 
 
 def parse(reply: Table) -> Reading:

@@ -35,7 +35,7 @@ def test_models_are_listed_and_no_home_is_touched(request, box, kind, models, me
     agent.declare()
     box.apply()
     before = files_in(agent.home, box.staged("work"))
-    [row] = box.json("models")["profiles"]
+    [row] = box.json("models", "--yes")["profiles"]
     assert values(row["models"]) >= models
     assert row["model"] in models
     assert method in values(row["login_methods"])
@@ -47,7 +47,9 @@ def test_efforts_are_those_of_the_model_asked_about(box, codex):
     entry = {"slug": "mock-flash", "supported_reasoning_levels": ["low", "high"]}
     codex.files({"models.json": {"models": [entry]}})
     codex.declare()
-    assert values(box.json("models", "--model", "mock-flash")["profiles"][0]["efforts"]) == {
+    assert values(
+        box.json("models", "--yes", "--model", "mock-flash")["profiles"][0]["efforts"]
+    ) == {
         "low",
         "high",
     }
@@ -57,7 +59,7 @@ def test_codex_cannot_spend_the_refresh_token_in_a_probe(box, codex, issuer):
     codex.configure(custom_provider=False)
     codex.declare()
     homes.Codex(codex.home).put(tokens := issuer.sign_in(left=-60))
-    box.mj("models", status=None)
+    box.mj("models", "--yes", status=None)
     assert {sent["fields"]["refresh_token"] for sent in issuer.requests} == {"withheld-by-mj"}
     assert issuer.spend(tokens.refresh)[0] == 200
 
@@ -66,7 +68,7 @@ def test_opencode_lists_the_models_of_a_stored_login(box, opencode):
     opencode.declare()
 
     def has_anthropic():
-        models = values(box.json("models")["profiles"][0]["models"])
+        models = values(box.json("models", "--yes")["profiles"][0]["models"])
         return any(model.startswith("anthropic/") for model in models)
 
     assert not has_anthropic()

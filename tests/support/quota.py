@@ -32,7 +32,9 @@ _GROK = """\
     print("starting up", flush=True)
     for line in sys.stdin:
         call = json.loads(line)
-        answer = {{"result": {{}}}}
+        answer = {{"result": {{"protocolVersion": 1}}}}
+        if "method" not in call:
+            continue
         if call["method"] == "_x.ai/billing":
             try:
                 request = urllib.request.Request("{url}", json.dumps(given).encode(), bearer)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -17,7 +17,7 @@ from mj.schema.documents import read_bytes
 from mj.schema.locations import LOCAL_FILE, SECRETS_FILE
 from mj.schema.masking import is_credential_name
 from mj.schema.secrets import FromSecret
-from mj.schema.values import dotted, table_at
+from mj.schema.values import Table, dotted, table_at
 from mj.workflows.doctor import plain_text
 from mj.workflows.doctor.report import Report
 from mj.workflows.hermetic import Checkout
@@ -38,16 +38,20 @@ def check(report: Report, config: Config, checkout: Checkout) -> None:
         scanned = [found for path in reached for found in _scan(checkout, path)]
     lines = {(one.place.file, one.place.line) for one in scanned if one.place}
 
+    def add(section: str, name: str, found: Iterable[Diagnostic]) -> None:
+        new = [one for one in found if one.place and (one.place.file, one.place.line) not in lines]
+        report.add(f"{section}.{name}.secrets", f"Secrets of {name}", new)
+
     drafts = {("profiles", draft.name): draft for draft in report.drafts}
     for section in ("profiles", "targets"):
-        for name in getattr(config.top, section):
-            found = list(_plain_variables(config, section, name))
+        for name, table in getattr(config.top, section).items():
+            variables = table_at(table, "environment")
+            found = list(_plain_variables(config, variables, section, name, "environment"))
             if draft := drafts.get((section, name)):
                 found += _plain_settings(draft, checkout)
-            new = [
-                one for one in found if one.place and (one.place.file, one.place.line) not in lines
-            ]
-            report.add(f"{section}.{name}.secrets", f"Secrets of {name}", new)
+            add(section, name, found)
+    for name, (index, _) in config.acp_servers.items():
+        add("acp", name, _plain_in_server(config, index))
 
     if checkout.files is not None:
         found = [*_exposed(checkout, private), *scanned]
@@ -66,6 +70,7 @@ def check_unloaded(report: Report, folder: Path, checkout: Checkout) -> None:
 def _private_files(config: Config, checkout: Checkout) -> dict[str, bool]:
     """The paths that must stay out of git, and whether this config will come to have each."""
     values = [value for p in config.profiles.values() for value in p.environment.values()]
+    values += [v for _, server in config.acp_servers.values() for v in server.env.values()]
     if table_at(config.layers[0].value, "profiles"):  # A team's secrets are kept by each person.
         values += [v for _, one in config.bundle.of_type(Server) for v in one.values().values()]
         values += [v for _, one in config.bundle.of_type(Include) for v in one.secrets.values()]
@@ -176,12 +181,20 @@ def _scan(checkout: Checkout, path: str) -> Iterator[Diagnostic]:
             )
 
 
-def _plain_variables(config: Config, section: str, name: str) -> Iterator[Diagnostic]:
-    variables = table_at(getattr(config.top, section), name, "environment")
+def _plain_variables(config: Config, variables: Table, *at: str | int) -> Iterator[Diagnostic]:
     for variable, *_ in plain_text.in_settings(variables, variables=True):
         remedy = f'Move the value to secrets.toml, and write {{ from_secret = "{variable}" }}.'
-        place = config.place(section, name, "environment", variable)
+        place = config.place(*at, variable)
         yield Diagnostic(Rule.PLAIN_SECRET, f"{variable} is written in plain text", remedy, place)
+
+
+def _plain_in_server(config: Config, index: int) -> Iterator[Diagnostic]:
+    at, written = ("acp", "servers", index), table_at(config.top.acp.servers[index])
+    yield from _plain_variables(config, table_at(written, "env"), *at, "env")
+    for key in plain_text.in_settings({"args": written.get("args", [])}):
+        remedy = "Have the server read a variable, and set that in `env` with `from_secret`."
+        cause = "an argument holds a secret in plain text"
+        yield Diagnostic(Rule.PLAIN_SECRET, cause, remedy, config.place(*at, *key))
 
 
 def _plain_settings(draft: Draft, checkout: Checkout) -> Iterator[Diagnostic]:

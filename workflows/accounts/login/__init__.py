@@ -21,6 +21,7 @@ from mj.workflows.sessions import require_usable
 
 # What blocks a profile and may be put right by signing in.
 _CURABLE = {Rule.WRONG_ACCOUNT, Rule.WRONG_PAYER}
+_NOT_CACHED = {Rule.PIN_UNAVAILABLE, Rule.NO_CATALOG}
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ def sign_in(project: Project, request: Request, tell: Callable[[str], None]) -> 
 
     with scratch.scratch_folder(project) as folder:
         # Messages name a home after the folder that it is in.
-        home, variables = scratch.empty_home(project, compiled, folder / "sign-in")
+        home, variables = scratch.empty_home(
+            project, compiled, folder / "sign-in", tell, pinned=not request.cli
+        )
         flow = Flow(draft, harness, home, variables, tell)
         scratch.add_settings(compiled, home, flow.recipe.settings.__contains__)
         if token_file:
@@ -103,8 +106,11 @@ def _choose_profile(project: Project, name: str | None) -> str:
     return name
 
 
-def _compile(project: Project, name: str) -> tuple[Draft, Compiled]:
-    survey = Survey(project, [name], Network.OFFLINE).compile()
+def _compile(
+    project: Project, name: str, network: Network = Network.OFFLINE
+) -> tuple[Draft, Compiled]:
+    """Offline first, so that no key is fetched or sent for a profile that will be refused."""
+    survey = Survey(project, [name], network).compile()
     outcome, plan = survey.outcomes[name], survey.plan(unattended=True)
     entry = next(entry for entry in plan.sessions if entry.id == name and entry.action != "retire")
     if (draft := outcome.draft) and draft.auth == "api-key":
@@ -113,6 +119,8 @@ def _compile(project: Project, name: str) -> tuple[Draft, Compiled]:
             remedy += ' To use a subscription instead, set auth = "login" on the profile.'
         raise fault(Rule.REFUSED, cause, remedy, draft.place())
     errors = {found.rule for found in outcome.diagnostics if found.is_error}
+    if errors & _NOT_CACHED and network is Network.OFFLINE:
+        return _compile(project, name, Network.FAMILIAR)
     if draft and errors and errors <= _CURABLE:
         return draft, Compiled(compiler.render(draft, Facts()), {})
     if not outcome.compiled or not draft:

@@ -43,10 +43,6 @@ class Flow:
     def run(self, method: str | None, *, cli: bool) -> None:
         """Raises Fault unless the harness says that it has signed in."""
         recipe = self.recipe
-        if cli:
-            # The user's own, and not a pinned one.
-            own = {**self.draft.around.environ, **self.draft.variables}
-            self.variables["PATH"] = own.get("PATH", "")
         if cli or (recipe.by_cli and method in (None, recipe.method)):
             self.attend(self.command(recipe.arguments))
         elif chosen := self._choose(method):

@@ -1,6 +1,5 @@
 """Moves a new login from its scratch home into the profile's, and on to every copy."""
 
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -72,9 +71,8 @@ def _new_logins(project: Project, flow: Flow) -> dict[Slot, Held]:
 def _take_item(item: str, project: Project) -> bytes | None:
     """Out of the Keychain, where it is named after a home that will soon be gone."""
     if raw := keychain.read_item(item, project.environ):
-        with suppress(subprocess.TimeoutExpired):
-            command = ["security", "delete-generic-password", "-s", item]
-            subprocess.run(command, env=project.environ, capture_output=True, timeout=15)
+        with suppress(OSError):  # The new login matters more than a stray item.
+            keychain.delete_item(item, project.environ)
     return raw
 
 

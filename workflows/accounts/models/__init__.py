@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,22 +10,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mj.providers.acp_options import Choice, is_offered
-from mj.reconciler import launch
+from mj.reconciler import launch, risks
 from mj.reconciler.compiled import Compiled
 from mj.reconciler.host.fingerprints import digest, stamp
 from mj.reconciler.logins.store import Store, pinned
-from mj.reconciler.logins.sync import Logins
 from mj.reconciler.plan import Plan, SessionPlan
 from mj.reconciler.programs import find_program
 from mj.reconciler.project import Project
-from mj.reconciler.state import HomeId
 from mj.reconciler.survey import Survey
+from mj.renderers.runtimes import pins_of
+from mj.schema.desired import Desired
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault, suggest
 from mj.schema.facts import Network
 from mj.schema.values import canonical
-from mj.workflows.accounts import scratch, servers
+from mj.workflows.accounts import scratch
 from mj.workflows.accounts.models import cache
 from mj.workflows.accounts.models.cache import Offer
+from mj.workflows.accounts.servers import Agrees, CustomServer, nobody_agrees
 from mj.workflows.sessions import require_usable
 
 if TYPE_CHECKING:
@@ -62,6 +63,8 @@ class _Question:
     prepare: "Prepare"
     settings: str
     source: str
+    # None for a custom server.
+    desired: Desired | None = None
 
     def is_about(self, offer: Offer) -> bool:
         return (offer.settings, offer.source) == (self.settings, self.source)
@@ -73,9 +76,18 @@ class _Question:
 
 
 def list_models(
-    project: Project, names: Sequence[str], network: Network, model: str | None = None
+    project: Project,
+    names: Sequence[str],
+    network: Network,
+    model: str | None = None,
+    *,
+    agrees: Agrees = nobody_agrees,
+    on_install: Callable[[str], None] | None = None,
 ) -> list[Listing]:
-    """With no `names`, of every enabled profile and custom server. `model` adds its efforts."""
+    """With no `names`, of every enabled profile and custom server. `model` adds its efforts.
+
+    Naming one is consent to its first use.
+    """
     config = project.config
     custom = [name for section, name in config.diagnostics if section == "acp"]
     known = list(dict.fromkeys([*config.top.profiles, *config.acp_servers, *custom]))
@@ -89,35 +101,39 @@ def list_models(
     plan = survey.compile().plan(unattended=True) if profiles else Plan([], [])
     entries = {entry.id: entry for entry in plan.sessions if entry.action != "retire"}
 
-    listings, questions = [], []
-    for name in names or known:
+    listings, due, online = [], [], network is not Network.OFFLINE
+    for name in dict.fromkeys(names or known):
         entry = entries.get(name)
         if entry and entry.action == "skipped" and not names:
             continue
         listings.append(listing := Listing(name))
         try:
             if entry:
-                questions.append(_of_profile(survey, entry, plan, listing))
+                question = _of_profile(survey, entry, plan, listing, on_install)
             else:
-                questions.append(_of_server(project, listing))
-        except Fault as failure:
-            listing.diagnostics += failure.diagnostics
-        else:
+                server = CustomServer(project, name)
+                if online:
+                    server.review(agrees, named=bool(names))
+                question = _of_server(project, server, listing)
             listing.offer = cache.load(project, name)
             listing.login_methods = listing.offer.login_methods if listing.offer else ()
+            if network is Network.REFRESH or not question.is_answered(model):
+                if online and entry and not entry.exists and not names:
+                    _review_first_use(entry, agrees)
+                due.append(question)
+        except Fault as failure:
+            listing.stale = bool(listing.offer)
+            listing.diagnostics += failure.diagnostics
 
-    due = [one for one in questions if network is Network.REFRESH or not one.is_answered(model)]
-    if network is Network.OFFLINE:
+    if not online:
         for question in due:
             _fall_back(project, question.listing, "mj is offline", "Leave out --offline.")
     elif due:
         from mj.workflows.accounts.models.probe import probe_all
 
-        asked = {question.listing.name for question in due}
-        plan.sessions = [entry for entry in entries.values() if entry.id in asked and entry.exists]
-        # A probe cannot renew a login, so mj does, as before a launch.
-        claims = {home: replace(claim, slots=None) for home, claim in survey.claims(plan).items()}
-        due[0].listing.diagnostics += Logins(project).sync(claims, renew=True).diagnostics
+        # A probe cannot renew a login, so mj does.
+        asked = [(one.desired, one.desired.variables) for one in due if one.desired]
+        due[0].listing.diagnostics += scratch.renew_logins(project, asked)
         answers = probe_all(project, [question.prepare for question in due], model)
         for question, answer in zip(due, answers, strict=True):
             _take(project, question, answer)
@@ -130,7 +146,25 @@ def require_model(listings: Sequence[Listing], model: str, *, unrestricted: bool
         raise fault(Rule.UNKNOWN_NAME, f"no model `{model}` is offered", suggest(model, offered))
 
 
-def _of_profile(survey: Survey, entry: SessionPlan, plan: Plan, listing: Listing) -> _Question:
+def _review_first_use(entry: SessionPlan, agrees: Agrees) -> None:
+    """The checkout may be a colleague's branch, and nobody has named this profile."""
+    assert entry.compiled
+    name, declared = entry.id, entry.compiled.desired.declared
+    risky = [*risks.in_files(entry.changes), *risks.in_environment(entry.environment, declared)]
+    state = "has never been applied, and has a hook, command or provider URL"
+    if risky and not agrees(f"The profile `{name}` {state} ({', '.join(risky)}). Start it?"):
+        remedy = f"Review it with `mj apply {name}`, or name it: `mj models --profile {name}`."
+        raise fault(Rule.NOT_CONFIRMED, f"`{name}` {state}", remedy)
+
+
+def _of_profile(
+    survey: Survey,
+    entry: SessionPlan,
+    plan: Plan,
+    listing: Listing,
+    on_install: Callable[[str], None] | None,
+) -> _Question:
+    """It installs nothing and runs no secret's command: the answer may be cached."""
     project = survey.project
     own = [found for found in plan.diagnostics if found.profile in (None, entry.profile)]
     require_usable(project, entry, Plan([entry], own))
@@ -144,44 +178,30 @@ def _of_profile(survey: Survey, entry: SessionPlan, plan: Plan, listing: Listing
         with suppress(OSError):  # The probe will say so.
             held = Store(project, pinned(slot)).read_home()
             accounts.append(held.account or bool(held.login))
-    variables = launch.environment(project, entry.home, compiled, project.folder)
-    program = find_program(compiled.harness.acp_command[0], variables.get("PATH", ""))
-    source = _digest(project, program, accounts, desired.variables, sorted(desired.key_variables))
-    settings = cache.settings_digest(project, draft)
-    return _Question(listing, partial(_in_scratch_home, project, compiled), settings, source)
+    command, program = compiled.harness.acp_command[0], None
+    # A pinned one is told by its hashes, which are among the declared variables.
+    if all(pin.command != command for pin in pins_of(project.config, entry.profile).values()):
+        program = find_program(command, (project.environ | desired.variables).get("PATH", ""))
+    variables = desired.variables, desired.declared, sorted(desired.key_variables)
+    source = _digest(project, program, accounts, *variables)
+    prepare = partial(_in_scratch_home, project, compiled, on_install)
+    return _Question(listing, prepare, cache.settings_digest(project, draft), source, desired)
 
 
 def _in_scratch_home(
-    project: Project, compiled: Compiled, folder: Path
+    project: Project, compiled: Compiled, on_install: Callable[[str], None] | None, folder: Path
 ) -> tuple[list[str], dict[str, str]]:
-    home, variables = scratch.empty_home(project, compiled, folder)
+    home, variables = scratch.empty_home(project, compiled, folder, on_install)
     argv = launch.harness_command(compiled.harness, variables, acp=True)
     scratch.furnish(project, compiled, home)
-    if compiled.harness.login_database:
-        launch.import_logins(_At(project, home), HomeId("", ""), compiled.harness, argv, variables)
+    launch.import_logins_at(str(home), str(folder), compiled.harness, argv, variables)
     return argv, variables
 
 
-class _At(Project):
-    """A project whose one home is a scratch one."""
-
-    def __init__(self, project: Project, home: Path) -> None:
-        super().__init__(project.config, project.environ, project.data, project.outer_secrets)
-        self._home = home
-
-    def home(self, home: HomeId) -> str:
-        return str(self._home)
-
-    def work(self, home: HomeId) -> str:
-        return str(self._home.parent)
-
-
-def _of_server(project: Project, listing: Listing) -> _Question:
-    argv, variables = servers.server_launch(project, listing.name)
-    _, server = project.config.acp_servers[listing.name]
-    listing.label = server.label and f"{listing.name} ({server.label})"
-    source = _digest(project, argv[0], argv, {name: variables[name] for name in server.env})
-    return _Question(listing, lambda _: (argv, variables), "", source)
+def _of_server(project: Project, server: CustomServer, listing: Listing) -> _Question:
+    listing.label = server.entry.label and f"{listing.name} ({server.entry.label})"
+    source = _digest(project, server.argv[0], server.argv, server.known)
+    return _Question(listing, lambda _: (server.argv, server.variables()), "", source)
 
 
 def _digest(project: Project, program: str | None, *parts: object) -> str:
@@ -201,8 +221,6 @@ def _take(project: Project, question: _Question, answer: "Offer | Failure") -> N
     remedy = answer.remedy or f"Run `mj run --acp {listing.name}` to see what it says."
     if answer.needs_sign_in and listing.name in project.config.profiles:
         remedy = f"Run `mj login --profile {listing.name}`."
-        if all(row.id.session != listing.name for row in project.state.sessions().values()):
-            remedy += " If its login has only expired, `mj apply` lets mj renew it."
     _fall_back(project, listing, answer.why, remedy)
 
 

@@ -2,12 +2,12 @@
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
 
 from mj.providers.acp_options import Choice
-from mj.reconciler.host import locks, safe
+from mj.reconciler import caches
 from mj.reconciler.host.fingerprints import digest
 from mj.reconciler.project import Project
 from mj.renderers.draft import Draft
@@ -44,17 +44,13 @@ def settings_digest(project: Project, draft: Draft) -> str:
 
 
 def load(project: Project, name: str) -> Offer | None:
-    with suppress(OSError, ValidationError):
-        raw = safe.read(f"{project.folder}/cache", _file(name))
-        return TypeAdapter(Offer).validate_json(raw) if raw else None
+    with suppress(ValidationError):
+        return TypeAdapter(Offer).validate_python(caches.read(project, _file(name)))
     return None
 
 
 def save(project: Project, name: str, offer: Offer) -> None:
-    folder = f"{project.folder}/cache"
-    # ValueError: text that is not Unicode.
-    with suppress(OSError, ValueError), locks.exclusive(f"{folder}/lock"):
-        safe.replace(folder, _file(name), TypeAdapter(Offer).dump_json(offer), durable=False)
+    caches.write(project, _file(name), asdict(offer))
 
 
 def _file(name: str) -> str:

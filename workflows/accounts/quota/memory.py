@@ -11,7 +11,6 @@ from mj.providers.quota.reading import HOUR, NotRead, RateLimited, Reading, Sign
 from mj.reconciler.host import locks, safe
 from mj.reconciler.host.fingerprints import digest
 from mj.reconciler.project import Project
-from mj.workflows.accounts.quota.source import folder
 
 _LEAST_HOLD, _LONGEST_HOLD = 60, 6 * HOUR
 
@@ -48,6 +47,11 @@ class Memory:
             self.refusals += 1
 
 
+def _folder(project: Project) -> str:
+    """Shared by all projects, as their logins and the services' limits are."""
+    return f"{project.user_folder}/quota"
+
+
 def _name(project: Project, probe: Probe) -> str:
     # Not by a login's token, or a renewal would end a hold.
     whose = (probe.login[0].path, probe.login[1].account) if probe.login else probe.token
@@ -56,7 +60,7 @@ def _name(project: Project, probe: Probe) -> str:
 
 def recall(project: Project, probe: Probe) -> Memory:
     with suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
-        stored = json.loads(safe.read(folder(project), f"{_name(project, probe)}.json") or b"")
+        stored = json.loads(safe.read(_folder(project), f"{_name(project, probe)}.json") or b"")
         reading = stored.pop("reading")
         windows = tuple(Window(**fields) for fields in reading.pop("windows"))
         return Memory(Reading(windows, **reading), **stored)
@@ -67,9 +71,11 @@ def recall(project: Project, probe: Probe) -> Memory:
 def remembering(project: Project, probe: Probe) -> Iterator[Memory]:
     """Whoever wants the same answer meanwhile waits for this one."""
     name = _name(project, probe)
-    with locks.exclusive(f"{folder(project)}/{name}.lock"):
+    with locks.exclusive(f"{_folder(project)}/{name}.lock"):
         memory = recall(project, probe)
         before = asdict(memory)
         yield memory
         if (after := asdict(memory)) != before:
-            safe.replace(folder(project), f"{name}.json", json.dumps(after).encode(), durable=False)
+            safe.replace(
+                _folder(project), f"{name}.json", json.dumps(after).encode(), durable=False
+            )

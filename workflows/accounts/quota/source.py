@@ -2,22 +2,23 @@
 
 import json
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 
-from mj.providers.quota.asking import VARIABLES, Account
-from mj.reconciler import keys
+from mj.providers.quota.asking import VARIABLES, Account, Secret
+from mj.reconciler import keys, launch, runtimes
 from mj.reconciler.compiled import is_absent_here
 from mj.reconciler.host.fingerprints import digest
 from mj.reconciler.logins.store import Store, check_account, pinned
-from mj.reconciler.logins.sync import Claim, Logins
 from mj.reconciler.programs import find_program
 from mj.reconciler.project import Project
 from mj.reconciler.state import Recorded
 from mj.renderers import compiler
+from mj.renderers.runtimes import pins_of
 from mj.schema.desired import Desired
-from mj.schema.diagnostics import Diagnostic, Fault
+from mj.schema.diagnostics import Diagnostic, Fault, Rule
 from mj.schema.facts import CatalogRequest, Facts
 from mj.schema.values import Key
+from mj.workflows.accounts import scratch
 
 
 class Source:
@@ -48,12 +49,13 @@ class Source:
         if (profile := config.profiles.get(name)) is None or not profile.enabled:
             return None
         draft = compiler.resolve(name, around)
-        found = compiler.check_table(name, around) + draft.diagnostics
-        if errors := [d for d in found if d.is_error]:
+        if errors := _blocking(compiler.check_table(name, around) + draft.diagnostics):
             if profile.optional and is_absent_here(errors):
                 return None
             raise Fault(*errors)
         desired = compiler.render(draft, Facts(unfamiliar_provider=True))
+        if errors := _blocking(draft.diagnostics):
+            raise Fault(*errors)
         check_account(project, desired)
         return cls(project, desired, draft.needs.catalog, recorded)
 
@@ -65,7 +67,7 @@ class Source:
             for slot in map(pinned, desired.logins or ())
             if not slot.row and (login := Store(project, slot).read_home().login)
         ]
-        inherited = {k: v for k, v in project.environ.items() if k not in desired.removed}
+        inherited = launch.inherited(project, desired)
         environ = inherited | self._applied_variables
         values = {name: document.value for name, document in desired.documents.items()}
         return Account(
@@ -74,12 +76,23 @@ class Source:
             logins,
             self._catalog,
             values | {VARIABLES: inherited | desired.variables},
+            {name: self._deferred(name) for name in desired.deferred},
             self._is_pending,
             self._in_use,
             environ,
-            lambda name: find_program(name, environ.get("PATH", "")),
-            folder(project),
+            partial(self._find_program, environ.get("PATH", "")),
+            partial(scratch.scratch_folder, project),
         )
+
+    def _deferred(self, name: str) -> Secret:
+        find = self.desired.deferred[name]
+        return Secret(self.desired.declared[name], lambda: (find() or "").strip())
+
+    def _find_program(self, search_path: str, command: str) -> str | None:
+        """A pin is never installed for this, and never falls back to PATH."""
+        if pin := pins_of(self.project.config, self.desired.profile).get("harness"):
+            return runtimes.installed_program(self.project, pin)
+        return find_program(command, search_path)
 
     def identity(self) -> str:
         """It names a configuration, not an account."""
@@ -94,9 +107,7 @@ class Source:
             self.project.check_owner()
         except Fault as failure:
             return failure.diagnostics
-        claim = Claim(None, variables=self._applied_variables)
-        claims = {self.project.home(row.id): claim for row in self._rows}
-        return Logins(self.project).sync(claims, renew=True).diagnostics
+        return scratch.renew_logins(self.project, [(self.desired, self._applied_variables)])
 
     def _differs(self, key: Key) -> bool:
         """Whether no session was applied with this value, or with its absence."""
@@ -113,6 +124,6 @@ class Source:
         return wanted not in (applied or [None])
 
 
-def folder(project: Project) -> str:
-    """Shared by all projects, as their logins and the services' limits are."""
-    return f"{project.user_folder}/quota"
+def _blocking(found: list[Diagnostic]) -> list[Diagnostic]:
+    """A skill or include that is not cached holds no login, key or address, so it is no bar."""
+    return [d for d in found if d.is_error and d.rule is not Rule.PIN_UNAVAILABLE]
