@@ -175,8 +175,15 @@ def test_doctor_warns_from_the_last_probe_and_starts_none(box, agent, issuer):
     assert len(agent.log("arguments")) == 1
 
 
-def test_new_profile_that_brings_a_command_is_probed_only_by_name(box, agent):
-    box.config(WORK + 'environment.NODE_OPTIONS = "--require x"')
+def test_what_the_usual_home_holds_needs_no_yes(box, agent):
+    box.config(WORK.replace("~/work", "~/.codex"))
+    write(box.home / ".codex/config.toml", 'notify = ["x"]')
+    assert listed(box)["work"]
+
+
+@pytest.mark.parametrize("line", ['environment.NODE_OPTIONS = "-r x"', 'settings.notify = ["x"]'])
+def test_new_profile_that_brings_a_command_is_probed_only_by_name(box, agent, line):
+    box.config(WORK + line)
     assert "mj models --profile work" in box.mj("models", status=1).stderr
     assert agent.log("arguments") == []
     assert listed(box, "--profile", "work") == listed(box) == {"work": ["big", "small", "tiny"]}

@@ -19,6 +19,7 @@ from mj.reconciler.programs import find_program
 from mj.reconciler.project import Project
 from mj.reconciler.survey import Survey
 from mj.renderers.runtimes import pins_of
+from mj.schema.config import Config
 from mj.schema.desired import Desired
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault, suggest
 from mj.schema.facts import Network
@@ -119,7 +120,7 @@ def list_models(
             listing.login_methods = listing.offer.login_methods if listing.offer else ()
             if network is Network.REFRESH or not question.is_answered(model):
                 if online and entry and not entry.exists and not names:
-                    _review_first_use(entry, agrees)
+                    _review_first_use(config, entry, agrees)
                 due.append(question)
         except Fault as failure:
             listing.stale = bool(listing.offer)
@@ -146,11 +147,17 @@ def require_model(listings: Sequence[Listing], model: str, *, unrestricted: bool
         raise fault(Rule.UNKNOWN_NAME, f"no model `{model}` is offered", suggest(model, offered))
 
 
-def _review_first_use(entry: SessionPlan, agrees: Agrees) -> None:
+def _review_first_use(config: Config, entry: SessionPlan, agrees: Agrees) -> None:
     """The checkout may be a colleague's branch, and nobody has named this profile."""
     assert entry.compiled
-    name, declared = entry.id, entry.compiled.desired.declared
-    risky = [*risks.in_files(entry.changes), *risks.in_environment(entry.environment, declared)]
+    name, desired, profile = entry.id, entry.compiled.desired, config.profiles[entry.profile]
+    risky = risks.in_environment(entry.environment, desired.declared)
+    # No checkout can bring what the harness's usual home holds, or one that mj keeps.
+    is_own = not profile.home or desired.home == config.expand(
+        entry.compiled.harness.conventional_home
+    )
+    if profile.files or profile.settings or not is_own:
+        risky += risks.in_files(entry.changes)
     state = "has never been applied, and has a hook, command or provider URL"
     if risky and not agrees(f"The profile `{name}` {state} ({', '.join(risky)}). Start it?"):
         remedy = f"Review it with `mj apply {name}`, or name it: `mj models --profile {name}`."
