@@ -9,6 +9,7 @@ from mj.providers.acp_options import EFFORT, MODE, MODEL
 from tests.harnesses import test_logins
 from tests.harnesses.agents import cases
 from tests.logins import homes
+from tests.logins.world import with_prelude
 from tests.support.provider import REPLY
 from tests.support.sandbox import MJ
 
@@ -59,7 +60,9 @@ def test_codex_cannot_spend_the_refresh_token_in_a_probe(box, codex, issuer):
     codex.configure(custom_provider=False)
     codex.declare()
     homes.Codex(codex.home).put(tokens := issuer.sign_in(left=-60))
-    box.mj("models", "--yes", status=None)
+    # Without mj's own renewal, Codex finds the login expired and tries for itself.
+    unrenewed = "from mj.workflows.accounts import scratch; scratch.renew_logins = lambda *_: []"
+    box.run(*with_prelude(unrenewed), "models", "--yes", status=None)
     assert {sent["fields"]["refresh_token"] for sent in issuer.requests} == {"withheld-by-mj"}
     assert issuer.spend(tokens.refresh)[0] == 200
 
