@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-harnesses test-python39 lint bench
+.PHONY: demo test test-harnesses test-python39 test-targets lint bench
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -13,9 +13,10 @@ demo: $(READY)
 	@scripts/demo
 
 test: $(READY)
-	$(BIN)/pytest --quiet --numprocesses auto --ignore tests/harnesses --ignore tests/python39
+	$(BIN)/pytest --quiet --numprocesses auto --ignore tests/harnesses --ignore tests/python39 \
+		--ignore tests/targets
 
-# The next three install their programs into .tools/, with micromamba and npm.
+# The next four install their programs into .tools/, with micromamba and npm.
 test-harnesses: $(READY)
 	scripts/install-tools harnesses
 	scripts/offline $(BIN)/pytest --quiet --numprocesses auto tests/harnesses
@@ -23,6 +24,12 @@ test-harnesses: $(READY)
 test-python39: $(READY)
 	scripts/install-tools python39
 	$(BIN)/pytest --quiet tests/python39
+
+# It needs OpenSSH's client and server too.
+test-targets: $(READY)
+	scripts/install-tools harnesses python39
+	scripts/offline $(BIN)/pytest --quiet --numprocesses auto tests/targets
+	scripts/offline $(BIN)/pytest --quiet --numprocesses auto tests/promises --over-ssh
 
 bench: $(READY)
 	scripts/install-tools peers

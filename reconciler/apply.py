@@ -1,25 +1,28 @@
 """Carries out a plan. `apply`, `run` and `watch` all come through here."""
 
 import os
-import time
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from mj.reconciler import history
-from mj.reconciler.host import build, publish, syscalls
-from mj.reconciler.host.build import Job
-from mj.reconciler.host.fingerprints import CLOCK_TICK_NS, Stamp
+from mj.reconciler.delivery import deliver
+from mj.reconciler.host import staging
+from mj.reconciler.host.build import Contents, Job
+from mj.reconciler.host.credentials import Seed
+from mj.reconciler.host.staging import Settled, Staging
+from mj.reconciler.hosts import HERE, Host, Unreachable, side_by_side
 from mj.reconciler.jobs import JobMaker
 from mj.reconciler.logins.sync import Logins
 from mj.reconciler.plan import Plan, SessionPlan
 from mj.reconciler.project import Project, write_failure
+from mj.reconciler.sites import session_in, site_of
 from mj.reconciler.state import Applied, HomeId, Recorded
 from mj.reconciler.survey import Survey
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
 
-# Up to this many files are flushed one by one. More are flushed together with their file system.
-_FEW_FILES = 24
 _ATTEMPTS = 8
 HOLDS_LOGIN = "it holds a login that is not in its profile's home"
 
@@ -68,10 +71,14 @@ def keep_remedy(session: str) -> str:
     return f"Run `mj login --keep session {session}`, or `--keep home` to set it aside."
 
 
+def lost_remedy(session: str) -> str:
+    return f"Bring the host back. If it is gone for good, run `mj gc --lost {session}`."
+
+
 def _last_applied(survey: Survey) -> dict[HomeId, Applied]:
     selection = survey.selection()
     wanted = {session.id for session in selection.wanted()}
-    return {h: row.applied[-1] for h, row in selection.recorded.items() if h.session in wanted}
+    return {h: row.applied[-1] for h, row in selection.recorded.items() if session_in(h) in wanted}
 
 
 def _retire(project: Project, plan: Plan, holding_logins: set[str], terms: Terms) -> None:
@@ -79,7 +86,9 @@ def _retire(project: Project, plan: Plan, holding_logins: set[str], terms: Terms
     for entry in plan.sessions:
         if entry.action != "retire":
             continue
-        if entry.running:
+        if entry.unreachable:
+            why, remedy = "its host cannot be reached", lost_remedy(entry.id)
+        elif entry.running:
             why, remedy = "it is still running", "End it, then run `mj apply`."
         elif project.home(entry.home) in holding_logins:
             why, remedy = HOLDS_LOGIN, keep_remedy(entry.id)
@@ -97,6 +106,12 @@ def _retire(project: Project, plan: Plan, holding_logins: set[str], terms: Terms
             project.state.save(rows, history.event(project, terms.command, retired))
 
 
+class _Task(NamedTuple):
+    entry: SessionPlan
+    job: Job
+    seeds: list[Seed]
+
+
 class _Writer:
     """Everything that happens under the writer's lock."""
 
@@ -104,6 +119,7 @@ class _Writer:
         self.survey, self.terms, self.project = survey, terms, survey.project
         self.moment = datetime.now(UTC).strftime("%Y%m%dT%H%M%S")
         self.diagnostics: list[Diagnostic] = []
+        self._saving = threading.Lock()
 
     def run(self) -> Plan:
         plan = self.survey.plan(unattended=self.terms.unattended)
@@ -122,37 +138,45 @@ class _Writer:
 
     def _recover(self, plan: Plan) -> Plan:
         """Clear up after a killed apply. With the lock held, any build folder is such a one."""
-        project, work = self.project, f"{self.project.folder}/work"
-        homes = [
-            HomeId(*name.rsplit(".", 1))
-            for name in (os.listdir(work) if os.path.isdir(work) else ())
-            if os.path.lexists(f"{work}/{name}/build")
-        ]
+        project, planned = self.project, [entry for entry in plan.sessions if entry.kind]
+        homes = {project.work(entry.home): entry.home for entry in planned}
         # Any other session waits for its own apply, which can say what it sets aside.
-        planned = {entry.home for entry in plan.sessions if entry.kind}
-        others = project.state.sessions().keys() - planned if homes else set()
-        moved: dict[HomeId, list[tuple[str, str]]] = {}
-        failed: dict[HomeId, OSError] = {}
-        for home in set(homes) - others:
-            try:
-                paths = project.home(home), project.work(home)
-                publish.settle(*paths, project.key, moved.setdefault(home, []), after_kill=True)
-            except OSError as error:
-                failed[home] = error
-        if moved:
+        spared: dict[str, set[str]] = {"": set()}
+        spared |= {entry.site: set() for entry in planned if entry.compiled or entry.recorded}
+        for home in project.state.sessions().keys() - homes.values():
+            spared.get(site_of(home), set()).add(os.path.basename(project.work(home)))
+        roots = [f"{site}:." if site else str(project.folder) for site in spared]
+        calls = [
+            (root, bool(site), spared[site], project.sites.key(project.sites.host(site)))
+            for root, site in zip(roots, spared, strict=True)
+        ]
+        settled: dict[tuple[str, str], Settled] = {}
+        failed: dict[str, OSError] = {}
+        for site, found in zip(spared, project.sites.each(staging.recover, calls), strict=True):
+            if isinstance(found, OSError):
+                failed[site] = found
+            else:
+                settled |= {(site, name): result for name, result in found.items()}
+        if settled:
             plan = self.survey.plan(unattended=self.terms.unattended)
         for entry in filter(lambda entry: entry.kind, plan.sessions):
-            entry.set_aside = moved.get(entry.home, [])
+            result = settled.get((entry.site, os.path.basename(project.work(entry.home))))
             unsettled = entry.recorded and not entry.recorded.settled
-            if entry.home in failed:
-                self._fail(entry, failed[entry.home])
-            elif entry.action == "none" and (unsettled or entry.home in moved):
+            if result:
+                self._note(entry, result)
+            if entry.site in failed and not entry.unreachable:
+                self._fail(entry, failed[entry.site])
+            elif entry.action == "none" and (unsettled or result):
                 entry.action, entry.note = "update", "an interrupted apply is cleared up"
         return plan
 
     def _check(self, plan: Plan, approved: Mapping[str, str] | None) -> None:
-        if approved is not None and (differing := approved.items() ^ plan.approval().items()):
-            names = sorted({home.partition("/")[0] for home, _ in differing})
+        if approved is None:
+            return
+        # A host that has gone down since gets nothing written, and must not stop the others.
+        down = {entry.id for entry in plan.sessions if entry.unreachable and not entry.fingerprint}
+        differing = approved.items() ^ plan.approval().items()
+        if names := sorted({home.partition("/")[0] for home, _ in differing} - down):
             listed = ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
             cause = (
                 f"the config, a source or the staged home of {listed} has changed since the plan"
@@ -186,42 +210,85 @@ class _Writer:
 
     def _write(self, entries: list[SessionPlan]) -> list[SessionPlan]:
         """Build, flush, record the intent, publish, record the result. Returns those overtaken."""
-        maker, key = JobMaker(self.project, self.moment), self.project.key
-        jobs = [(entry, maker.job(entry)) for entry in entries if _is_written(entry)]
-        few = sum(build.size(job) for _, job in jobs) <= _FEW_FILES
-        ready, overtaken = [], []
-        try:
-            ready = self._build(jobs, build.Contents(key, maker.contents), few)
-            if not few:
-                built_at = time.time_ns()
-                syscalls.flush_file_system(str(self.project.folder))
-                # Files younger than a clock tick could not be entered in the index.
-                time.sleep(max(0, built_at + CLOCK_TICK_NS - time.time_ns()) / 1e9)
-            self.project.state.save(_record(entry, settled=False) for entry, _, _ in ready)
-            for entry, job, built in ready:
-                try:
-                    if not publish.publish(job, built, key):
-                        overtaken.append(entry)
-                    elif few:
-                        publish.flush_renames(job)
-                except OSError as error:
-                    self._fail(entry, error)
-        finally:
-            for entry, job in jobs:
-                try:
-                    publish.settle(job["home"], job["work"], key, entry.set_aside)
-                except OSError as error:
-                    self._fail(entry, error)
+        sites, logins = self.project.sites, Logins(self.project)
+        shares: dict[Host, list[_Task]] = {}
+        makers: dict[bytes, JobMaker] = {}
+        remembered = {""}
+        for entry in entries:
+            key = sites.key(host := sites.host(entry.site))
+            if key not in makers:
+                makers[key] = JobMaker(self.project, self.moment, key)
+            try:
+                if entry.site not in remembered:
+                    sites.remember(entry.site)
+                    remembered.add(entry.site)
+                if _is_written(entry) and entry.compiled:
+                    slots = () if entry.exists else entry.compiled.desired.logins or ()
+                    seeds = logins.seeds(slots, self.project.home(entry.home))
+                    shares.setdefault(host, []).append(_Task(entry, makers[key].job(entry), seeds))
+            except OSError as error:
+                self._fail(entry, error)
+        contents = {key: Contents(key, maker.contents) for key, maker in makers.items()}
+        rows = list(self.project.state.sessions().values()) if shares.keys() - {HERE} else []
+        overtaken: list[SessionPlan] = []
+        unflushed: list[SessionPlan] = []
+
+        def write_on(host: Host) -> None:
+            tasks = shares[host]
+            try:
+                self._write_on(host, tasks, contents[sites.key(host)], rows, overtaken, unflushed)
+            except OSError as error:
+                for task in tasks:
+                    self._fail(task.entry, error)
+            except Fault as failure:  # The intent was not recorded, but another host's may be.
+                self.diagnostics += failure.diagnostics
+                for task in tasks:
+                    task.entry.action = "blocked"
+
+        side_by_side(write_on, shares)
+        overtaken = [entry for entry in overtaken if entry.action != "blocked"]
+        unsure = {entry.id for entry in unflushed}
         # The homes have changed by now, so a failure must not swallow the report of that.
         try:
-            if not few:
-                syscalls.flush_file_system(str(self.project.folder))
-            self._record_result(entries, overtaken)
-        except OSError as error:
-            self.diagnostics.append(write_failure(error, "the apply was not recorded"))
+            self._record_result([entry for entry in entries if entry.id not in unsure], overtaken)
         except Fault as failure:
             self.diagnostics += failure.diagnostics
         return overtaken
+
+    def _write_on(
+        self,
+        host: Host,
+        tasks: list[_Task],
+        contents: Contents,
+        rows: Iterable[Recorded],
+        overtaken: list[SessionPlan],
+        unflushed: list[SessionPlan],
+    ) -> None:
+        sites, jobs = self.project.sites, [task.job for task in tasks]
+        guarded = sorted({sites.folder(task.entry.site) for task in tasks if task.entry.site})
+        folder = sites.folder(tasks[0].entry.site)
+        with host.hold(staging.staging, folder, guarded, jobs, sites.key(host)) as work:
+            if not host.is_local:
+                deliver(self.project, host, work, jobs, contents, rows)
+            at_hand = (contents, self.terms.on_progress) if host.is_local else (None, None)
+            failures = host.call(Staging.build, work, [task.seeds for task in tasks], *at_hand)
+            for (entry, _, seeds), failure in zip(
+                tasks, host.as_many(failures, tasks), strict=True
+            ):
+                self._note(entry, ([], failure))
+                entry.logins |= {path: ("create", "login") for path, _, _ in seeds if not failure}
+            ready = [task.entry for task in tasks if task.entry.action != "blocked"]
+            with self._saving:
+                self.project.state.save(_record(entry, settled=False) for entry in ready)
+            results = host.as_many(host.call(Staging.publish, work), tasks)
+            for task, (is_overtaken, result) in zip(tasks, results, strict=True):
+                overtaken += [task.entry] * is_overtaken
+                self._note(task.entry, result)
+            try:
+                host.call(Staging.flush, work)
+            except OSError as error:
+                self.diagnostics.append(write_failure(error, "the apply was not recorded"))
+                unflushed += ready
 
     def _record_result(self, entries: list[SessionPlan], overtaken: list[SessionPlan]) -> None:
         again = {entry.id for entry in overtaken}
@@ -236,27 +303,18 @@ class _Writer:
         changed = [entry for entry in done if entry.pending]
         self.project.state.save(rows, history.event(self.project, self.terms.command, changed))
 
-    def _build(
-        self, jobs: list[tuple[SessionPlan, Job]], contents: build.Contents, few: bool
-    ) -> list[tuple[SessionPlan, Job, dict[str, tuple[Stamp, str]]]]:
-        ready, logins = [], Logins(self.project)
-        results = build.build_all(
-            [job for _, job in jobs], contents, self.terms.on_progress, flush_each=few
-        )
-        for (entry, job), built in zip(jobs, results, strict=True):
-            try:
-                if isinstance(built, tuple):
-                    raise OSError(*built)
-                if not entry.exists and entry.compiled:
-                    slots = entry.compiled.desired.logins or ()
-                    entry.logins = logins.seed(slots, job["home"], build.built_path(job["work"], 0))
-                ready.append((entry, job, built))
-            except OSError as error:
-                self._fail(entry, error)
-        return ready
+    def _note(self, entry: SessionPlan, result: Settled) -> None:
+        displaced, failure = result
+        host = self.project.sites.host(entry.site)
+        entry.set_aside += [(path, host.shown(place)) for path, place in displaced]
+        if failure:
+            self._fail(entry, OSError(*failure[:2], failure[2] and host.shown(failure[2])))
 
     def _fail(self, entry: SessionPlan, error: OSError) -> None:
-        if entry.action != "blocked":
+        if isinstance(error, Unreachable):
+            entry.unreachable = entry.running = True
+            self.diagnostics.append(self.project.sites.diagnostic(error))
+        elif entry.action != "blocked":
             subject = f"the session `{entry.id}` was not applied"
             self.diagnostics.append(write_failure(error, subject))
         entry.action = "blocked"

@@ -70,7 +70,7 @@ class Outcome:
                 known = filter(None, (other.compiled for other in (self, *self._placed.values())))
                 if not has_errors(draft.diagnostics):
                     alike = next((other for other in known if other.desired == desired), None)
-                    outcome.compiled = alike or _fingerprinted(project, desired, base)
+                    outcome.compiled = alike or fingerprinted(project, desired, project.key, base)
             outcome.diagnostics = self.diagnostics + _attributed(draft, draft.diagnostics)
         return self._placed[placement]
 
@@ -137,20 +137,22 @@ def _finish(project: Project, draft: Draft, facts: Facts) -> Compiled:
     if has_errors(draft.diagnostics):
         raise Fault
     check_account(project, desired)
-    return _fingerprinted(project, desired)
+    return fingerprinted(project, desired, project.key)
 
 
-def _fingerprinted(project: Project, desired: Desired, like: Compiled | None = None) -> Compiled:
-    index = fingerprints.Index(f"{project.folder}/work/{desired.profile}.sources", project.key)
+def fingerprinted(
+    project: Project, desired: Desired, key: bytes, like: Compiled | None = None
+) -> Compiled:
+    """Other hosts have another `key` than this machine."""
+    name = "sources" if key == project.key else "sources-sent"
+    index = fingerprints.Index(f"{project.folder}/work/{desired.profile}.{name}", key)
     found, sources = {}, set()
     for path, file in desired.files.items():
         content = file.content
         if like and like.desired.files.get(path) == file:
             found[path] = like.fingerprints[path]
         elif isinstance(content, bytes):
-            found[path] = fingerprints.with_mode(
-                fingerprints.digest(project.key, content), file.mode
-            )
+            found[path] = fingerprints.with_mode(fingerprints.digest(key, content), file.mode)
         else:
             try:
                 found[path] = index.fingerprint(content, os.stat(content), content, None)

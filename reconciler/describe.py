@@ -9,9 +9,11 @@ from functools import partial
 from pathlib import Path
 
 from mj.reconciler.host import safe
+from mj.reconciler.hosts import unwrap
 from mj.reconciler.keys import KeyChange
 from mj.reconciler.plan import Change, Plan, SessionPlan
 from mj.reconciler.project import Project
+from mj.reconciler.sites import site_in
 from mj.renderers.harnesses.base import Harness
 from mj.schema import documents
 from mj.schema.desired import File, Policy, Verb
@@ -33,13 +35,19 @@ def describe(project: Project, plan: Plan, *, diffs: bool = True) -> list[Sessio
     profiles = {entry.profile: entry.compiled for entry in plan.sessions if entry.compiled}
     masker = Masker(secret for compiled in profiles.values() for secret in compiled.desired.secrets)
     described: dict[tuple[int, str], list[ChangeReport]] = {}
-    reports = []
+    reports, far = [], _read_from_sites(project, plan) if diffs else {}
+
+    def read(home: str, path: str) -> bytes | None:
+        return unwrap(far.get((home, path))) if site_in(home) else safe.read(home, path)
+
     for entry in plan.sessions:
         shown = entry.changes if entry.pending else []
         key = id(shown) if shown else 0, repr(entry.logins)
         if key not in described:
             home = project.home(entry.home) if entry.kind else ""
-            changes = [_change(entry, change, home, masker, diffs) for change in shown]
+            there = (project.sites.last_known_path(home) or home) if shown else ""
+            reader = partial(read, home) if diffs else None
+            changes = [_change(entry, change, there, masker, reader) for change in shown]
             changes += [
                 ChangeReport(path, verb, note=what) for path, (verb, what) in entry.logins.items()
             ]
@@ -59,15 +67,36 @@ def describe(project: Project, plan: Plan, *, diffs: bool = True) -> list[Sessio
     return reports
 
 
+def _read_from_sites(project: Project, plan: Plan) -> dict[tuple[str, str], bytes | OSError | None]:
+    """The old content of the files whose lines will be compared, by (home, path)."""
+    distinct: dict[tuple[int, str], SessionPlan] = {}
+    for entry in filter(lambda entry: entry.pending and entry.site, plan.sessions):
+        distinct.setdefault((id(entry.changes), repr(entry.logins)), entry)
+    wanted = [
+        (project.home(entry.home), change.path)
+        for entry in distinct.values()
+        for change in entry.changes
+        if entry.compiled and change.action == "update"
+        if (file := entry.compiled.desired.files.get(change.path))
+        if _may_show(entry.compiled.harness, change.path, file)
+    ]
+    found = project.sites.each(safe.read, [(*place, _MAX_DIFF_BYTES) for place in wanted])
+    return dict(zip(wanted, found, strict=True))
+
+
 def _change(
-    entry: SessionPlan, change: Change, home: str, masker: Masker, diffs: bool
+    entry: SessionPlan,
+    change: Change,
+    home: str,
+    masker: Masker,
+    read: Callable[[str], bytes | None] | None,
 ) -> ChangeReport:
     assert entry.compiled
     keys = [key_report(edit, home, masker) for edit in change.keys]
     lines: list[str] = []
-    if diffs and change.action == "update" and change.path in entry.compiled.desired.files:
+    if read and change.action == "update" and change.path in entry.compiled.desired.files:
         file, harness = entry.compiled.desired.files[change.path], entry.compiled.harness
-        lines = line_diff(harness, change.path, partial(safe.read, home, change.path), file, masker)
+        lines = line_diff(harness, change.path, partial(read, change.path), file, masker)
     note = None
     if change.before and change.after and change.before[:32] == change.after[:32]:
         note = "execute bit"
@@ -94,14 +123,9 @@ def line_diff(
     harness: Harness, path: str, read_old: Callable[[], bytes | None], file: File, masker: Masker
 ) -> list[str]:
     """Empty for a file whose lines cannot be shown, or not safely."""
-    stem, extension = os.path.splitext(os.path.basename(path))
-    entry = harness.entries.get(path.partition("/")[0])
-    # A file that settings merely point at may be a key and nothing else.
-    public = entry is Policy.ENFORCE and not is_credential_name(stem)
-    if not (public or extension == ".md" or isinstance(file.content, bytes)):
+    if not _may_show(harness, path, file):
         return []
-    if extension not in _STRUCTURED and not _PROSE_OR_CODE.fullmatch(extension):
-        return []
+    extension = os.path.splitext(path)[1]
     try:
         old, new = (_lines(raw or b"", extension, masker) for raw in (read_old(), file.read()))
     except (OSError, ValueError, Fault):
@@ -111,6 +135,16 @@ def line_diff(
         return lines
     # Compared before masking, so that a changed secret still shows as a changed line.
     return [line[0] + masker.line(line[1:]) for line in lines]
+
+
+def _may_show(harness: Harness, path: str, file: File) -> bool:
+    stem, extension = os.path.splitext(os.path.basename(path))
+    entry = harness.entries.get(path.partition("/")[0])
+    # A file that settings merely point at may be a key and nothing else.
+    public = entry is Policy.ENFORCE and not is_credential_name(stem)
+    if not (public or extension == ".md" or isinstance(file.content, bytes)):
+        return False
+    return extension in _STRUCTURED or bool(_PROSE_OR_CODE.fullmatch(extension))
 
 
 def _lines(raw: bytes, extension: str, masker: Masker) -> list[str]:

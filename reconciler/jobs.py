@@ -14,8 +14,9 @@ _Files = dict[str, tuple[str, int]]
 
 
 class JobMaker:
-    def __init__(self, project: Project, moment: str) -> None:
-        self._project = project
+    def __init__(self, project: Project, moment: str, key: bytes) -> None:
+        """For the hosts that fingerprint files with `key`."""
+        self._project, self._key = project, key
         self._moment = moment
         # The bytes or the source path behind each fingerprint that a job names.
         self.contents: dict[str, bytes | str] = {}
@@ -41,10 +42,11 @@ class JobMaker:
                     if f"{path}/".startswith(swapped):
                         ours.setdefault(path, []).append(fingerprint)
             ours |= {c.path: [c.before] for c in edited if c.before and not c.displaces}
+        project, there = self._project, self._project.sites.path
         return {
-            "home": self._project.home(entry.home),
-            "work": self._project.work(entry.home),
-            "aside": f"{self._project.aside(entry.home)}/{self._moment}",
+            "home": there(project.home(entry.home)),
+            "work": there(project.work(entry.home)),
+            "aside": f"{there(project.aside(entry.home))}/{self._moment}",
             "swaps": swaps,
             "ours": ours,
             "expected": {c.path: c.before or "" for c in edited if c.before != FOREIGN},
@@ -68,7 +70,7 @@ class JobMaker:
         # Sessions that are alike share their Change, and tomlkit is slow.
         if id(change) not in self._dumped:
             content = documents.dump(change.value or {}, syntax, change.like)
-            fingerprint = digest(self._project.key, content)
+            fingerprint = digest(self._key, content)
             self.contents[fingerprint] = content
             self._dumped[id(change)] = change, fingerprint
         return self._dumped[id(change)][1]

@@ -14,8 +14,10 @@ from mj.reconciler.apply import Terms, apply
 from mj.reconciler.lane import Lane
 from mj.reconciler.logins.sync import Claim, Logins
 from mj.reconciler.news import News, Teller
+from mj.reconciler.patrol import Patrol
 from mj.reconciler.plan import Plan
 from mj.reconciler.project import write_failure
+from mj.reconciler.sites import site_in
 from mj.reconciler.survey import Survey
 from mj.reconciler.watcher import Watcher
 from mj.schema.config import Session
@@ -56,6 +58,7 @@ class Loop:
         self._renewals = Lane(partial(self._attempt, self._renew), on_crash)
         self._lanes = self._files, self._logins, self._renewals
         self._watcher = Watcher(self._on_change, self._on_polling)
+        self._patrol = Patrol(self._on_change, lambda: self._files.schedule(_EVERYTHING))
 
     def start(self, plan: Plan | None = None) -> None:
         """`plan` is what has just been applied and reported, if anything has."""
@@ -90,6 +93,7 @@ class Loop:
             if lane.thread.is_alive():
                 lane.thread.join()
         self._watcher.close()
+        self._patrol.close()
         self._attempt(self._sync_logins, {_EVERYTHING})
 
     def wake(self) -> None:
@@ -163,7 +167,8 @@ class Loop:
         """Note what to watch, and when to try a blocked profile again."""
         self._claims = ({} if whole else self._claims) | self._survey.claims(plan)
         profiles = {entry.profile for entry in plan.sessions}
-        blocked = {entry.profile for entry in plan.sessions if entry.action == "blocked"}
+        # The patrol tells when a host is back.
+        blocked = {s.profile for s in plan.sessions if s.action == "blocked" and not s.unreachable}
         if whole:
             self._sources = {name: self._sources[name] for name in profiles & self._sources.keys()}
         self._sources |= {
@@ -202,7 +207,8 @@ class Loop:
         for lane, name, path in wanted:
             triggers.setdefault(path, []).append((lane, name))
         self._triggers = triggers
-        self._watcher.watch(triggers)
+        self._watcher.watch(path for path in triggers if not site_in(path))
+        self._patrol.watch(project.sites, self._claims, filter(site_in, triggers))
 
     def _holdings(self) -> dict[str, Claim]:
         """Only an apply gives a home a login: an older claim could refill one just retired."""

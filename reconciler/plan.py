@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from mj.reconciler.compiled import Compiled
 from mj.reconciler.keys import KeyChange
 from mj.reconciler.logins.report import LoginState
+from mj.reconciler.sites import home_id
 from mj.reconciler.state import Applied, HomeId, Recorded
 from mj.schema.desired import Verb
 from mj.schema.diagnostics import Diagnostic, has_errors
@@ -39,6 +40,8 @@ class SessionPlan:
     action: Action
     kind: str | None = None
     declared: bool = True
+    # Empty for this machine itself.
+    site: str = ""
     note: str | None = None
     changes: list[Change] = field(default_factory=list)
     # Variables of the profile's `environment`, which take effect at the next launch.
@@ -52,7 +55,9 @@ class SessionPlan:
     risks: list[str] = field(default_factory=list)
     additions: list[str] = field(default_factory=list)
     exists: bool = False
+    # A session whose host cannot be reached counts as running.
     running: bool = False
+    unreachable: bool = False
     compiled: Compiled | None = None
     recorded: Recorded | None = None
     applied: Applied | None = None
@@ -62,7 +67,12 @@ class SessionPlan:
     @property
     def home(self) -> HomeId:
         assert self.kind
-        return HomeId(self.id, self.kind)
+        return home_id(self.id, self.kind, self.site)
+
+    @property
+    def label(self) -> str:
+        """Names its home in an approval."""
+        return f"{self.id}/{self.kind}" + (f"@{self.site}" if self.site else "")
 
     @property
     def shown_logins(self) -> list[LoginState]:
@@ -99,7 +109,7 @@ class Plan:
         """What an apply must find again for this plan to still hold."""
         # The profile's home says whose login a session gets, even if no file would change.
         return {
-            f"{s.id}/{s.kind}": f"{s.fingerprint} {s.compiled and s.compiled.desired.home}"
+            s.label: f"{s.fingerprint} {s.compiled and s.compiled.desired.home}"
             for s in self.sessions
             if s.fingerprint or (s.compiled and s.declared)
         }

@@ -30,9 +30,9 @@ class HomePlan:
 class Planner:
     """For one profile. Its sessions are mostly alike, so it remembers its work."""
 
-    def __init__(self, compiled: Compiled, secret: bytes) -> None:
+    def __init__(self, compiled: Compiled, secret: bytes, file_key: bytes) -> None:
         self.compiled = compiled
-        self._secret = secret
+        self._secret, self._file_key = secret, file_key
         desired = compiled.desired
         self._environment = {name: digest(secret, v) for name, v in desired.declared.items()}
         self._texts = {
@@ -180,7 +180,7 @@ class Planner:
         )
         drift = all(change.drift for change in merged.changes)
         # The fingerprint of the very bytes that were merged, which the scan may have just missed.
-        old = digest(self._secret, raw) + (old or "")[32:]
+        old = digest(self._file_key, raw) + (old or "")[32:]
         change = Change(name, "update", old, None, drift, displaces, tuple(merged.changes))
         if not merged.value and not is_wanted:
             return change._replace(action="delete")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from mj.providers.password_managers import CommandRunner
 from mj.reconciler import nesting
 from mj.reconciler.checkouts import Checkouts
 from mj.reconciler.host import locks, safe
+from mj.reconciler.sites import Connections, Sites, session_in, site_of
 from mj.reconciler.state import HomeId, State
 from mj.renderers.draft import Surroundings
 from mj.renderers.sources import STATE_FILE, staged_home_around
@@ -36,6 +37,9 @@ class Project:
     outer_secrets: frozenset[str] = frozenset()
     # Under `mj watch --git`, an edit counts only once it is committed.
     committed_only: bool = False
+    # Whether to keep to machines as they were last applied: the checkout may be anyone's branch.
+    is_cautious: bool = False
+    connections: Connections = field(default_factory=Connections)
 
     @classmethod
     def open(
@@ -88,15 +92,23 @@ class Project:
         return self.data / ".user"
 
     def home(self, home: HomeId) -> str:
-        return f"{self.folder}/homes/{home.session}/{home.kind}"
+        """An address, like the next two: for a home that is not on a site, its path."""
+        return f"{self._root(home)}homes/{session_in(home)}/{home.kind}"
 
     def work(self, home: HomeId) -> str:
         """mj's own folder for a home, which the agent has no business in."""
-        return f"{self.folder}/work/{home.session}.{home.kind}"
+        return f"{self._root(home)}work/{session_in(home)}.{home.kind}"
 
     def aside(self, home: HomeId) -> str:
         """Where content that was displaced from a home is kept."""
-        return f"{self.folder}/aside/{home.session}.{home.kind}"
+        return f"{self._root(home)}aside/{session_in(home)}.{home.kind}"
+
+    def _root(self, home: HomeId) -> str:
+        return f"{site}:" if (site := site_of(home)) else f"{self.folder}/"
+
+    @cached_property
+    def sites(self) -> Sites:
+        return Sites(self)
 
     @cached_property
     def state(self) -> State:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from mj.reconciler.sites import session_in
 from mj.reconciler.state import HomeId, Recorded
 from mj.schema.config import Config, Session
 from mj.schema.diagnostics import Diagnostic, Rule, fault, suggest
@@ -20,7 +21,7 @@ class Selection:
 
     def check_names(self) -> None:
         known = {*self.config.top.sessions, *(session.id for session in self._every_wanted())}
-        known |= {home.session for home in self.recorded}
+        known |= set(map(session_in, self.recorded))
         for name in self.names:
             if name not in known and not self.broken_table(name):
                 cause = f"there is no session `{name}`"
@@ -34,7 +35,8 @@ class Selection:
         wanted = {session.id for session in self._every_wanted()}
         return [
             row
-            for (name, _), row in self.recorded.items()
+            for home, row in self.recorded.items()
+            for name in [session_in(home)]
             if row.status != "retired" and name not in wanted
             if self._selects(name, _group_of(name) if _group_of(name) in self._groups else None)
         ]
@@ -64,11 +66,11 @@ class Selection:
 
     def _every_wanted(self) -> list[Session]:
         made = [
-            Session(home.session, row.profile, row.target, declared=False)
+            Session(session_in(home), row.profile, row.target, declared=False)
             for home, row in self.recorded.items()
             if not row.declared and row.status == "active"
             if row.profile in self.config.top.profiles
-            if not self.config.session_named(home.session)
+            if not self.config.session_named(session_in(home))
         ]
         every = [*self.config.sessions.values(), *made, *([self.new] if self.new else [])]
         return list({session.id: session for session in every}.values())

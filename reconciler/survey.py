@@ -1,29 +1,33 @@
 """The plan for a set of sessions, as things stand now."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mj.reconciler import guard
-from mj.reconciler.compiled import Compiled, Outcome, compile_profiles
-from mj.reconciler.host import locks, scan
+from mj.reconciler.compiled import Compiled, Outcome, compile_profiles, fingerprinted
+from mj.reconciler.host import scan
 from mj.reconciler.host.fingerprints import digest
+from mj.reconciler.hosts import Unreachable
 from mj.reconciler.logins.report import LoginReport
 from mj.reconciler.logins.sync import Claim, Logins
+from mj.reconciler.observe import observe
 from mj.reconciler.plan import Plan, SessionPlan
 from mj.reconciler.planner import Planner
 from mj.reconciler.project import Project
 from mj.reconciler.selection import Selection
-from mj.reconciler.state import Applied, Recorded
+from mj.reconciler.sites import session_in, site_of
+from mj.reconciler.state import Recorded
 from mj.schema.config import Config, Session
-from mj.schema.diagnostics import Diagnostic, Place, Rule, has_errors
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, has_errors
 from mj.schema.facts import Network
+
+_UNFAMILIAR = "its machine is new or has changed, which `mj apply` has to approve"
 
 
 @dataclass
 class Survey:
-    """Compiling may fetch, so it is done first and with no lock. Planning is quick."""
+    """Compiling may fetch and connect, so it is done first and with no lock. Planning is quick."""
 
     project: Project
     # Ids of sessions, or of `[sessions.*]` tables. With none, all of them.
@@ -39,10 +43,25 @@ class Survey:
     def compile(self) -> "Survey":
         selection = self.selection()
         selection.check_names()
-        profiles = dict.fromkeys(session.profile for session in selection.wanted())
+        wanted = selection.wanted()
+        profiles = dict.fromkeys(session.profile for session in wanted)
         missing = [name for name in profiles if name not in self.outcomes]
         self.outcomes |= compile_profiles(self.project, missing, self.network)
+        names = {session.id for session in wanted}
+        kept = [row for row in selection.recorded.values() if row.status != "retired"]
+        rows = [row for row in kept if session_in(row.id) in names] + selection.unwanted()
+        sites = [self._site(session, selection) or "" for session in wanted]
+        self.project.sites.connect([*sites, *(site_of(row.id) for row in rows)])
         return self
+
+    def _site(self, session: Session, selection: Selection) -> str | None:
+        """Where the session is to be staged. None if it cannot be."""
+        if not self.outcomes[session.profile].compiled or self._config.target_faults(session):
+            return None
+        sites, in_use = self.project.sites, bool(selection.recorded)
+        if self.project.is_cautious and in_use and not sites.is_familiar(session.target):
+            return None
+        return sites.of_target(session.target)
 
     @property
     def _config(self) -> Config:
@@ -55,31 +74,34 @@ class Survey:
         homes: dict[str, list[Recorded]] = {}
         for row in selection.recorded.values():
             if row.status != "retired":
-                homes.setdefault(row.id.session, []).append(row)
+                homes.setdefault(session_in(row.id), []).append(row)
 
         # A session that `mj new` has made since this survey was compiled has no outcome.
         wanted = [session for session in selection.wanted() if session.profile in self.outcomes]
         entries = [self._entry(s, homes.get(s.id, []), selection) for s in wanted]
-        planners, faults = self._planners(wanted)
-        scanned = self._scan([entry for entry in entries if entry.id in planners], planners)
-        for session, entry in zip(wanted, entries, strict=True):
-            outcome, rows = self.outcomes[session.profile], homes.get(session.id, [])
-            problems = faults[session.id]
-            if session.id in planners and not has_errors(problems):
-                problems += self._plan_home(
-                    entry, scanned[entry.id], planners[session.id], unattended, additions
-                )
+        observed = observe(self.project, [(entry, c) for entry, c, _ in entries if c])
+        planners: dict[tuple[int, bytes], Planner] = {}
+        for entry, compiled, problems in entries:
+            outcome, rows = self.outcomes[entry.profile], homes.get(entry.id, [])
+            try:
+                if compiled:
+                    live, planner = next(observed), self._planner(entry, compiled, planners)
+                    problems += self._plan_home(entry, live, planner, unattended, additions)
+            except Fault as failure:
+                problems += failure.diagnostics
             if entry.compiled:
                 former = [row for row in rows if row.id != entry.home]
                 plan.sessions += [self._leaving(row, selection) for row in former]
             else:
                 entry.action = "blocked" if has_errors(problems) else "skipped"
-                entry.note = None if has_errors(problems) else outcome.skipped_because
-                self._note_presence(entry)
+                entry.note = (
+                    None if has_errors(problems) else outcome.skipped_because or _UNFAMILIAR
+                )
             plan.diagnostics += problems
             plan.sessions.append(entry)
 
         plan.sessions += [self._leaving(row, selection) for row in selection.unwanted()]
+        self._note_presence(plan)
         listed = {selection.broken_table(s.id) for s in plan.sessions if s.action == "blocked"}
         for name in selection.broken_groups():
             if ("sessions", name) not in listed and not self._config.session_named(name):
@@ -87,57 +109,47 @@ class Survey:
         plan.diagnostics = self._heard(plan.diagnostics)
         return plan
 
-    def _planners(
-        self, sessions: list[Session]
-    ) -> tuple[dict[str, Planner], dict[str, list[Diagnostic]]]:
-        """By session, with its diagnostics. Sessions that are alike share a planner."""
-        shared: dict[int, Planner] = {}
-        planners, faults = {}, {}
-        for session in sessions:
-            outcome = self.outcomes[session.profile]
-            found = [] if outcome.skipped_because else self._config.target_faults(session)
-            outcome = outcome if found else outcome.placed(session.placement, self.project)
-            if (compiled := outcome.compiled) and not found:
-                if id(compiled) not in shared:
-                    shared[id(compiled)] = Planner(compiled, self.project.key)
-                planners[session.id] = shared[id(compiled)]
-            faults[session.id] = outcome.diagnostics + found
-        return planners, faults
-
     def _heard(self, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
         """Each once. An error blocks its profile, so only doctor can silence one."""
         ignored = {Rule.NOT_CHECKED.code, *self._config.top.doctor.ignore}
         return [d for d in dict.fromkeys(diagnostics) if d.is_error or d.rule.code not in ignored]
 
-    def _entry(self, session: Session, rows: list[Recorded], selection: Selection) -> SessionPlan:
-        profile = self._config.profiles.get(session.profile)
+    def _entry(
+        self, session: Session, rows: list[Recorded], selection: Selection
+    ) -> tuple[SessionPlan, Compiled | None, list[Diagnostic]]:
+        """Also what it is to be staged from. With nothing, it stands for the home that it has."""
+        profile, site = self._config.profiles.get(session.profile), self._site(session, selection)
         kind: str | None = profile.kind if profile else None
-        if rows and not self.outcomes[session.profile].compiled:
-            kind = rows[0].id.kind
         entry = SessionPlan(session.id, session.profile, session.target, "none", kind)
-        entry.declared = session.declared
-        entry.recorded = selection.recorded.get(entry.home) if kind else None
-        return entry
+        entry.declared, entry.site = session.declared, site or ""
+        if site is None and rows:
+            entry.kind, entry.site = rows[0].id.kind, site_of(rows[0].id)
+        elif site is None:
+            entry.site = self.project.sites.of_target(session.target)
+        entry.recorded = selection.recorded.get(entry.home) if entry.kind else None
+        outcome = self.outcomes[session.profile]
+        problems = [] if outcome.skipped_because else self._config.target_faults(session)
+        outcome = outcome if problems else outcome.placed(session.placement, self.project)
+        problems = outcome.diagnostics + problems
+        return entry, None if site is None or has_errors(problems) else outcome.compiled, problems
 
-    def _scan(
-        self, entries: list[SessionPlan], planners: dict[str, Planner]
-    ) -> dict[str, scan.Found | str]:
-        project, homes = self.project, []
-        layouts: dict[tuple[object, ...], scan.Layout] = {}
-        for entry in entries:
-            compiled = planners[entry.id].compiled
-            applied = entry.recorded.applied if entry.recorded else ()
-            # Sessions that were applied alike share their lists of files.
-            if (alike := (id(compiled), *(id(record.files) for record in applied))) not in layouts:
-                layouts[alike] = _layout(compiled, applied)
-            homes.append((project.home(entry.home), project.work(entry.home), layouts[alike]))
-        found = scan.scan_all(homes, project.key)
-        return {entry.id: live for entry, live in zip(entries, found, strict=True)}
+    def _planner(
+        self, entry: SessionPlan, compiled: Compiled, made: dict[tuple[int, bytes], Planner]
+    ) -> Planner:
+        """Sessions that are alike share one."""
+        project = self.project
+        key = project.sites.key(project.sites.host(entry.site))
+        if (alike := (id(compiled), key)) not in made:
+            keyed = (
+                compiled if key == project.key else fingerprinted(project, compiled.desired, key)
+            )
+            made[alike] = Planner(keyed, project.key, key)
+        return made[alike]
 
     def _plan_home(
         self,
         entry: SessionPlan,
-        live: scan.Found | str,
+        live: scan.Found | OSError,
         planner: Planner,
         unattended: bool,
         additions: bool,
@@ -156,13 +168,16 @@ class Survey:
             remedy = "Restore it, or create it empty if its content is meant to go."
             place = self._config.place("profiles", entry.profile, "home")
             return [Diagnostic(Rule.HOME_MISSING, cause, remedy, place, entry.profile)]
-        if not isinstance(live, str):
-            live = scan.with_documents(live, home, list(compiled.desired.documents))
-        if isinstance(live, str):
-            cause = f"the home of `{entry.id}` cannot be read: {live}"
+        if isinstance(live, Unreachable):
+            entry.unreachable = True
+            return [self.project.sites.diagnostic(live)]
+        if isinstance(live, OSError):
+            cause = f"the home of `{entry.id}` cannot be read: {live.strerror}"
             remedy = "Make it a folder that you can read, or move it away."
-            return [Diagnostic(Rule.HOME_UNREADABLE, cause, remedy, Place(Path(home)))]
+            place = Place(Path(self.project.sites.shown(home)))
+            return [Diagnostic(Rule.HOME_UNREADABLE, cause, remedy, place)]
 
+        home = self.project.sites.last_known_path(home) or home
         # An agent that is writing a skill should not have it pulled away under its hands.
         found = planner.plan(home, live, applied, spare=unattended and live["running"])
         changed = {c.path: c.value for c in found.changes if c.path in compiled.desired.documents}
@@ -189,23 +204,30 @@ class Survey:
 
     def _leaving(self, row: Recorded, selection: Selection) -> SessionPlan:
         entry = SessionPlan(
-            row.id.session, row.profile, row.target, "retire", row.id.kind, row.declared
+            session_in(row.id), row.profile, row.target, "retire", row.id.kind, row.declared
         )
-        entry.recorded = row
-        self._note_presence(entry)
+        entry.recorded, entry.site = row, site_of(row.id)
         if row.declared and selection.broken_table(entry.id):
             entry.action = "blocked"
         else:
             entry.fingerprint = "retire"
-            entry.note = (
-                "once it has stopped" if entry.running else "its history is kept until `mj gc`"
-            )
         return entry
 
-    def _note_presence(self, entry: SessionPlan) -> None:
-        if entry.kind:
-            entry.exists = os.path.isdir(self.project.home(entry.home))
-            entry.running = locks.is_running(self.project.work(entry.home))
+    def _note_presence(self, plan: Plan) -> None:
+        """Of the homes that were not scanned."""
+        project = self.project
+        entries = [e for e in plan.sessions if e.kind and not e.compiled]
+        entries = [entry for entry in entries if entry.recorded or not entry.site]
+        asked = [(project.home(entry.home), project.work(entry.home)) for entry in entries]
+        for entry, found in zip(entries, project.sites.each(scan.presence, asked, 2), strict=True):
+            entry.exists, entry.running = (True, True) if isinstance(found, OSError) else found
+            if isinstance(found, Unreachable):
+                entry.unreachable = True
+                plan.diagnostics.append(project.sites.diagnostic(found))
+            if entry.action == "retire" and entry.running:
+                entry.note = "once its host answers" if entry.unreachable else "once it has stopped"
+            elif entry.action == "retire":
+                entry.note = "its history is kept until `mj gc`"
 
     def claims(self, plan: Plan) -> dict[str, Claim]:
         """The logins that each home of the plan is to hold."""
@@ -247,14 +269,3 @@ class Survey:
                 entry.action = "update"
         plan.diagnostics = self._heard(plan.diagnostics + report.diagnostics)
         return plan
-
-
-def _layout(compiled: Compiled, applied: Sequence[Applied]) -> scan.Layout:
-    others = set(compiled.desired.documents)
-    for record in applied:
-        others |= record.files.keys() - compiled.owned.keys()
-    return {
-        "files": others.union(compiled.owned),
-        "folders": compiled.folders | scan.folders_above(others) | {*compiled.harness.mirrored},
-        "untouched": set(compiled.harness.own_folders),
-    }

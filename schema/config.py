@@ -135,11 +135,13 @@ class Config:
         if ("targets", session.target) in self.broken:
             return self.diagnostics["targets", session.target]
         target = self.targets.get(session.target)
-        if target and target.is_local and target.enabled:
+        if target and target.kind == "bare" and target.enabled:
             return []
-        cause = f"the target `{session.target}` is not this machine, the only one that mj stages on"
-        remedy = 'Use target = "localhost".'
-        if target and not target.enabled:
+        cause = f"the target `{session.target}` is a container, and mj stages only on bare targets"
+        remedy = 'Use target = "localhost", or a bare target on another machine.'
+        if target is None:
+            cause = f"the target `{session.target}` is not one that mj can use"
+        elif not target.enabled:
             cause, remedy = f"the target `{session.target}` is disabled", "Enable it."
         key = (
             ("sessions", session.group, "target") if session.group else ("targets", session.target)

@@ -387,3 +387,8 @@ class Rule(Enum):
         "`mj adopt` left something in the session, because it holds a secret that no reference "
         "can stand for, or a path that means nothing elsewhere.",
     )
+    HOST_UNREACHABLE = (
+        "MJ801 error host not reached",
+        "An SSH or EC2 machine did not answer in time, refused the connection, has no Python 3.9, "
+        "or sent a reply that makes no sense. Only its own sessions are blocked.",
+    )

@@ -39,14 +39,11 @@ class Machine(Lenient):
     build_cache: Table | None = None
 
 
-class SshMachine(Machine):
-    host: Word
-    user: (
-        Annotated[Word, must(lambda user: "@" not in user, "holds `@`", "Put the host in `host`.")]
-        | None
-    ) = None
+class RemoteMachine(Machine):
     identity_file: Text | None = None
-    extra_args: list[str] = Field(default_factory=list)
+    python: Text = "python3"
+    # Seconds.
+    timeout: float = Field(20, gt=0, le=3600)
     workspace_prefix: Annotated[
         Text,
         must(
@@ -56,16 +53,46 @@ class SshMachine(Machine):
         ),
     ] = ".local/share/hel/workspaces"
 
+    @property
+    def identity(self) -> tuple[str | None, ...]:
+        """The keys that say which account on which machine it is."""
+        raise NotImplementedError
 
-class Ec2Machine(Machine):
+    def ssh_options(self) -> list[str]:
+        return ["-i", self.identity_file] if self.identity_file else []
+
+
+class SshMachine(RemoteMachine):
+    host: Word
+    user: (
+        Annotated[Word, must(lambda user: "@" not in user, "holds `@`", "Put the host in `host`.")]
+        | None
+    ) = None
+    extra_args: list[Text] = Field(default_factory=list)
+
+    @property
+    def identity(self) -> tuple[str | None, ...]:
+        return self.host, self.user
+
+    def ssh_options(self) -> list[str]:
+        return [*self.extra_args, *super().ssh_options(), *(["-l", self.user] if self.user else [])]
+
+
+class Ec2Machine(RemoteMachine):
     region: Text
     launch_template: Text
     ssh_user: Word
     aws_profile: Text | None = None
     launch_template_version: Text | None = None
     address_source: Literal["public-dns", "public-ip", "private-dns", "private-ip"] = "public-dns"
-    identity_file: Text | None = None
-    ssh_args: list[str] = Field(default_factory=list)
+    ssh_args: list[Text] = Field(default_factory=list)
+
+    @property
+    def identity(self) -> tuple[str | None, ...]:
+        return self.region, self.launch_template, self.ssh_user
+
+    def ssh_options(self) -> list[str]:
+        return [*self.ssh_args, *super().ssh_options(), "-l", self.ssh_user]
 
 
 def machine_model(table: Any) -> type[Machine]:
@@ -99,10 +126,6 @@ class Target(Lenient):
     workspace_storage: Storage | None = None
     build_cache: Table | None = None
     subagents: Any = None
-
-    @property
-    def is_local(self) -> bool:
-        return self.kind == "bare" and self.machine == LOCAL
 
     def misfit(self, machine: Machine) -> tuple[str, str] | None:
         """The key that does not suit this kind of target on `machine`, and why."""

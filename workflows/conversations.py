@@ -4,11 +4,14 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mj.reconciler.host import conversations
+from mj.reconciler.copying import Folder, copy_conversations
+from mj.reconciler.host import conversations, scan
+from mj.reconciler.hosts import HERE, Unreachable, unwrap
 from mj.reconciler.project import Project
+from mj.reconciler.sites import session_in, site_of
 from mj.reconciler.state import Recorded
 from mj.renderers.harnesses import harness_for
-from mj.schema.diagnostics import Diagnostic, Place, Rule, fault, suggest
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, suggest
 
 
 @dataclass
@@ -20,8 +23,15 @@ class Transfer:
 
 
 def transfer(project: Project, name: str, *, inward: bool) -> Transfer:
-    row = _recorded(project, name)
-    harness, staged = harness_for(row.id.kind), project.home(row.id)
+    try:
+        return _transfer(project, _recorded(project, name), inward)
+    except Unreachable as error:
+        raise Fault(project.sites.diagnostic(error)) from None
+
+
+def _transfer(project: Project, row: Recorded, inward: bool) -> Transfer:
+    name, host = session_in(row.id), project.sites.host(site_of(row.id))
+    harness, staged = harness_for(row.id.kind), project.sites.path(project.home(row.id))
     if not harness.conversations:
         cause = f"{harness.title} keeps its conversations in a form that mj cannot copy"
         raise fault(Rule.REFUSED, cause, f"Use its own export, through `mj exec {name}`.")
@@ -33,32 +43,41 @@ def transfer(project: Project, name: str, *, inward: bool) -> Transfer:
     if not os.path.isdir(own):
         place = project.config.place("profiles", row.profile, "home")
         raise fault(Rule.HOME_MISSING, f"the home {own} is not a folder", "Create it.", place)
-    result = Transfer(*((own, staged) if inward else (staged, own)))
+    homes = (own, staged) if inward else (staged, own)
+    result = Transfer(*((own, host.shown(staged)) if inward else (host.shown(staged), own)))
 
     with project.writing():
         for entry in (*harness.conversations, *harness.conversation_indexes):
             # The user's own links are followed; those in a staged home are not.
-            ends = [os.path.split(os.path.realpath(f"{own}/{entry}")), (staged, entry)]
-            source, target = ends if inward else reversed(ends)
+            ours = Folder(HERE, *os.path.split(os.path.realpath(f"{own}/{entry}")))
+            theirs = Folder(host, staged, entry)
+            source, target = (ours, theirs) if inward else (theirs, ours)
             if entry in harness.conversations:
-                copied, diverged = conversations.transfer(
+                copied, diverged = copy_conversations(
                     source, target, harness.conversation_summaries
                 )
                 result.copied += copied
                 result.diagnostics += [_diverged(Path(result.target, entry, p)) for p in diverged]
-            elif lines := conversations.read_index(*source):
-                conversations.merge_index(lines, *target, (result.source, result.target))
-        conversations.request_rescan(result.target)
+            elif lines := source.host.call(conversations.read_index, source.root, source.name):
+                target.host.call(conversations.merge_index, target.root, target.name, lines, homes)
+        (host if inward else HERE).call(conversations.request_rescan, homes[1])
     return result
 
 
 def _recorded(project: Project, name: str) -> Recorded:
-    rows = [row for row in project.state.sessions().values() if os.path.isdir(project.home(row.id))]
-    named = [row for row in rows if row.id.session == name]
-    if not named:
-        remedy = suggest(name, {row.id.session for row in rows}) if rows else "Run `mj apply`."
+    rows = list(project.state.sessions().values())
+    named = sorted(
+        (r for r in rows if session_in(r.id) == name), key=lambda r: r.status != "active"
+    )
+
+    def exists(row: Recorded) -> bool:
+        asked = project.home(row.id), project.work(row.id)
+        return unwrap(project.sites.each(scan.presence, [asked], 2)[0])[0]
+
+    if (row := next(filter(exists, named), None)) is None:
+        others = {session_in(row.id) for row in rows} - {name}
+        remedy = suggest(name, others) if others and not named else "Run `mj apply`."
         raise fault(Rule.UNKNOWN_NAME, f"there is no staged home for `{name}`", remedy)
-    row = min(named, key=lambda row: row.status == "retired")
     profile = project.config.profiles.get(row.profile)
     if profile is None or profile.kind != row.id.kind:
         cause = (

@@ -2,14 +2,17 @@
 
 import fcntl
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mj.reconciler import guard, launch, risks
 from mj.reconciler.apply import Terms, apply
 from mj.reconciler.child import Child
-from mj.reconciler.host import locks, safe
+from mj.reconciler.host import locks, scan
+from mj.reconciler.host.supervisor import LEASE_DESCRIPTOR
+from mj.reconciler.hosts import Unreachable
 from mj.reconciler.logins.sync import Logins
 from mj.reconciler.loop import Loop
 from mj.reconciler.news import News
@@ -20,8 +23,8 @@ from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
 from mj.schema.facts import Network
 from mj.workflows.sessions import find_session
 
-# Shell scripts take the descriptors below this for their own redirections.
-_LEASE_DESCRIPTOR = 10
+# What `--clean-env` keeps of the caller's environment, besides the locale.
+_BASICS = ("HOME", "USER", "LOGNAME", "SHELL", "TERM", "COLORTERM", "LANG", "TZ", "TMPDIR")
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Request:
     acp: bool = False
     apply: bool = True
     network: Network = Network.FAMILIAR
+    # Start from a login shell's PATH and little else, as on another host.
+    clean_env: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,8 +58,26 @@ def run(project: Project, request: Request, dialogue: Dialogue) -> int:
     project.prepare_data()
     project.check_owner()
     survey, entry = find_session(project, request.session, request.network)
-    # Before the apply, so that the session cannot be retired in between. The child inherits it.
-    fcntl.fcntl(locks.take_lease(project.work(entry.home)), fcntl.F_DUPFD, _LEASE_DESCRIPTOR)
+    try:
+        # Before the apply, so that the session cannot be retired in between.
+        with _leased(survey.project, entry), ExitStack() as held:
+            return _run(survey, entry, request, dialogue, held)
+    except Unreachable as error:
+        raise Fault(survey.project.sites.diagnostic(error)) from None
+
+
+def _leased(project: Project, entry: SessionPlan) -> AbstractContextManager[None]:
+    work = project.sites.path(project.work(entry.home))
+    if not (host := project.sites.host(entry.site)).is_local:
+        return host.hold(locks.leased, work)  # The process there takes one of its own too.
+    # The child inherits it.
+    fcntl.fcntl(locks.take_lease(work), fcntl.F_DUPFD, LEASE_DESCRIPTOR)
+    return nullcontext()
+
+
+def _run(
+    survey: Survey, entry: SessionPlan, request: Request, dialogue: Dialogue, held: ExitStack
+) -> int:
     terms = Terms("run", unattended=True, hold_risks=True, on_wait=dialogue.on_wait)
     plan = _reconcile(survey, terms, dialogue) if request.apply else _as_it_is(entry, survey)
     entry = next(
@@ -68,21 +91,11 @@ def run(project: Project, request: Request, dialogue: Dialogue) -> int:
     if not request.apply:
         claims = {home: replace(claim, slots=None) for home, claim in claims.items()}
     survey.add_logins(plan, Logins(project).sync(claims, renew=renew))
-    variables = launch.environment(
-        project, entry.home, entry.compiled, Path.cwd(), request.network, dialogue.on_install
-    )
-    harness, argv = entry.compiled.harness, list(request.arguments)
-    if request.harness:
-        argv = launch.harness_command(harness, variables, acp=request.acp) + argv
-    if os.path.basename(argv[0]) == harness.command and os.isatty(0):
-        argv[1:1] = harness.terminal_arguments
-    if (desired := entry.compiled.desired).policies:
-        root = project.home(entry.home)
-        live = {name: safe.read(root, name) or b"" for name in desired.documents}
-        is_harness = os.path.basename(argv[0]) == harness.command
-        guard.at_launch(desired, root, live, variables, argv[1:] if is_harness else ())
-    launch.import_logins(project, entry.home, harness, argv, variables)
-    dialogue.announce(entry, plan.diagnostics + desired.warnings)
+    if project.sites.host(entry.site).is_local:
+        argv, variables = _here(project, entry, request, dialogue)
+    else:
+        argv, variables = held.enter_context(_there(project, entry, request)), project.environ
+    dialogue.announce(entry, plan.diagnostics + entry.compiled.desired.warnings)
 
     news: list[News] = []
     loop = Loop(survey, replace(terms, on_wait=None) if request.apply else None, news.append)
@@ -98,11 +111,64 @@ def run(project: Project, request: Request, dialogue: Dialogue) -> int:
         loop.start(plan)
         status = child.wait(loop.paused)
     finally:
+        # A login that was rotated while the connection was down must still come home.
+        project.sites.host(entry.site).revive()
         loop.stop()
     loop.last_pass()
     for item in news:
         dialogue.tell(item)
     return status
+
+
+def _here(
+    project: Project, entry: SessionPlan, request: Request, dialogue: Dialogue
+) -> tuple[list[str], dict[str, str]]:
+    assert entry.compiled
+    caller = replace(project, environ=_clean(project.environ)) if request.clean_env else project
+    variables = launch.environment(
+        caller, entry.home, entry.compiled, Path.cwd(), request.network, dialogue.on_install
+    )
+    harness, argv = entry.compiled.harness, list(request.arguments)
+    if request.harness:
+        argv = launch.harness_command(harness, variables, acp=request.acp) + argv
+    if os.path.basename(argv[0]) == harness.command and os.isatty(0):
+        argv[1:1] = harness.terminal_arguments
+    _check_policy(project, entry, argv, variables)
+    launch.import_logins(project, entry.home, harness, argv, variables)
+    return argv, variables
+
+
+def _check_policy(
+    project: Project, entry: SessionPlan, argv: Sequence[str], variables: Mapping[str, str]
+) -> None:
+    assert entry.compiled
+    if (desired := entry.compiled.desired).policies:
+        home = project.home(entry.home)
+        live = project.sites.call(scan.read_documents, home, list(desired.documents))
+        is_harness = os.path.basename(argv[0]) == entry.compiled.harness.command
+        arguments = argv[1:] if is_harness else ()
+        guard.at_launch(desired, project.sites.shown(home), live, variables, arguments)
+
+
+def _clean(environ: Mapping[str, str]) -> dict[str, str]:
+    from mj.reconciler.host.commands import login_path
+
+    kept = {n: value for n, value in environ.items() if n in _BASICS or n.startswith("LC_")}
+    return kept | {"PATH": login_path(kept | {"PATH": os.defpath})}
+
+
+def _there(
+    project: Project, entry: SessionPlan, request: Request
+) -> AbstractContextManager[list[str]]:
+    from mj.reconciler import remote_launch
+
+    command = remote_launch.command(
+        project, entry, request.arguments, harness=request.harness, acp=request.acp
+    )
+    _check_policy(project, entry, command["argv"], command["variables"])
+    remote_launch.import_logins(project, entry, command)
+    terminal = os.isatty(0) and os.isatty(1) and not request.acp
+    return remote_launch.over_ssh(project, entry, command, terminal=terminal)
 
 
 def _reconcile(survey: Survey, terms: Terms, dialogue: Dialogue) -> Plan:

@@ -12,6 +12,7 @@ from mj.reconciler.logins.sync import Logins
 from mj.reconciler.plan import Plan, SessionPlan
 from mj.reconciler.programs import SHIM_HEADER, find_program, is_shim
 from mj.reconciler.project import Project
+from mj.reconciler.sites import session_in
 from mj.reconciler.survey import Survey
 from mj.schema.config import MAX_SESSIONS, Session
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault, suggest
@@ -21,7 +22,7 @@ from mj.schema.validation import ID_REMEDY, is_id
 
 def find_session(project: Project, name: str, network: Network) -> tuple[Survey, SessionPlan]:
     """The plan of one session that can run. Raises Fault with the reason if it cannot."""
-    survey = Survey(project, [name], network).compile()
+    survey = Survey(replace(project, is_cautious=True), [name], network).compile()
     plan = survey.plan(unattended=True)
     entry = next((s for s in plan.sessions if s.id == name and s.action != "retire"), None)
     if entry is None and (members := [s.id for s in plan.sessions if s.id != name]):
@@ -53,16 +54,16 @@ def new(
         if given not in known:
             raise fault(Rule.UNKNOWN_NAME, f"there is no {noun} `{given}`", suggest(given, known))
     taken = {*config.sessions, *map(str.lower, config.top.sessions)}
-    taken |= {home.session.lower() for home, row in recorded.items() if row.status != "retired"}
+    taken |= {session_in(home).lower() for home, row in recorded.items() if row.status != "retired"}
     if len(taken) >= MAX_SESSIONS:
         raise fault(Rule.LIMIT, f"the limit is {MAX_SESSIONS:,} sessions", "Close some first.")
     if name is None:
-        used = taken | {home.session.lower() for home in recorded}
+        used = taken | {session_in(home).lower() for home in recorded}
         name = next(n for k in count(1) if (n := f"{profile[:58]}-{k}").lower() not in used)
     if not is_id(name):
         raise fault(Rule.INVALID_VALUE, f"`{name}` is not a valid id", ID_REMEDY)
     if name.lower() in taken or any(
-        h.session != name and h.session.lower() == name.lower() for h in recorded
+        session_in(h) != name and session_in(h).lower() == name.lower() for h in recorded
     ):
         raise fault(Rule.NAME_CLASH, f"there is a session `{name}` already", "Choose another id.")
     session = Session(name, profile, target, declared=False)
@@ -77,11 +78,13 @@ def close(project: Project, names: list[str], terms: Terms) -> Plan:
                 key = ("sessions", session.group) if session.group else ("profiles", name)
                 cause, remedy = f"`{name}` is declared in the config", "Remove it there, and apply."
                 raise fault(Rule.REFUSED, cause, remedy, project.config.place(*key))
-            if name not in (known := [row.id.session for row in rows]):
+            if name not in (known := [session_in(row.id) for row in rows]):
                 raise fault(
                     Rule.UNKNOWN_NAME, f"there is no open session `{name}`", suggest(name, known)
                 )
-        project.state.save(replace(row, status="closed") for row in rows if row.id.session in names)
+        project.state.save(
+            replace(row, status="closed") for row in rows if session_in(row.id) in names
+        )
     return apply(Survey(project, names), terms)
 
 

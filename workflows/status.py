@@ -1,10 +1,12 @@
 """`mj status`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mj.reconciler.logins.report import LoginState
 from mj.reconciler.plan import SessionPlan
 from mj.reconciler.project import Project
+from mj.reconciler.sites import session_in
+from mj.reconciler.state import HomeId
 from mj.reconciler.survey import Survey
 from mj.schema.diagnostics import Diagnostic
 from mj.schema.facts import Network
@@ -29,20 +31,31 @@ class SessionStatus:
 def survey_status(
     project: Project, names: list[str], network: Network, *, retired: bool
 ) -> tuple[list[SessionStatus], list[Diagnostic]]:
+    project = replace(project, is_cautious=True)
     survey = Survey(project, names, network).compile()
     plan = survey.with_logins(survey.plan(additions=True))
     rows = [_status(project, entry) for entry in plan.sessions]
-    listed = {(row.id, row.kind) for row in rows}
+    listed = {entry.home for entry in plan.sessions if entry.kind}
     rows += [
         SessionStatus(
-            home.session, row.profile, row.target, project.home(home), home.kind, "retired"
+            session_in(home),
+            row.profile,
+            row.target,
+            folder_of(project, home),
+            home.kind,
+            "retired",
         )
         for home, row in project.state.sessions().items()
         if row.status == "retired"
         and home not in listed
-        and (home.session in names if names else retired)
+        and (session_in(home) in names if names else retired)
     ]
     return rows, plan.diagnostics
+
+
+def folder_of(project: Project, home: HomeId) -> str | None:
+    """On the machine that holds it. None if that has never been reached."""
+    return project.sites.last_known_path(project.home(home))
 
 
 def _status(project: Project, entry: SessionPlan) -> SessionStatus:
@@ -51,9 +64,13 @@ def _status(project: Project, entry: SessionPlan) -> SessionStatus:
         entry.id,
         entry.profile,
         entry.target,
-        project.home(entry.home) if entry.kind else None,
+        folder_of(project, entry.home) if entry.kind else None,
         entry.kind,
-        "drifted" if drifted else _STATES.get(entry.action, entry.action),
+        "unreachable"
+        if entry.unreachable
+        else "drifted"
+        if drifted
+        else _STATES.get(entry.action, entry.action),
         entry.running,
         entry.shown_logins,
         list(map(Masker().text, entry.additions)),

@@ -5,11 +5,13 @@ from __future__ import annotations
 import errno
 import json
 import os
-from collections.abc import Callable
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypedDict
 
 from . import safe
-from .fingerprints import Stamp, hasher, stamp, with_mode
+from .fingerprints import Stamp, hasher, stamp
 from .parallel import in_shares
 
 _CACHE_BYTES = 64 << 20
@@ -49,23 +51,76 @@ class Contents:
         self._known = known
         self._room = _CACHE_BYTES
 
-    def write(self, fingerprint: str, mode: int, descriptor: int) -> None:
+    def pieces(self, fingerprint: str) -> Iterator[bytes]:
         content = self._known[fingerprint]
         if isinstance(content, bytes):
-            safe.write_all(descriptor, content)
+            yield content
             return
-        seen, first = hasher(self._key), b""
+        first, count = b"", 0
         with safe.closing(os.open(content, os.O_RDONLY | os.O_NONBLOCK)) as source:
-            while chunk := os.read(source, _CHUNK):
-                seen.update(chunk)
-                safe.write_all(descriptor, chunk)
-                first = first or chunk
-            whole = os.lseek(source, 0, os.SEEK_CUR) == len(first)
-        if with_mode(seen.hexdigest(), mode) != fingerprint:
-            raise OSError(errno.EAGAIN, "it changed while it was being copied", content)
-        if whole and len(first) <= self._room:
+            for piece in _checked(source, fingerprint, self._key, content):
+                yield piece
+                first, count = first or piece, count + 1
+        if count <= 1 and len(first) <= self._room:
             self._room -= len(first)
             self._known[fingerprint] = first
+
+
+def _checked(source: int, fingerprint: str, key: bytes, path: str) -> Iterator[bytes]:
+    seen = hasher(key)
+    while piece := os.read(source, _CHUNK):
+        seen.update(piece)
+        yield piece
+    if not fingerprint.startswith(seen.hexdigest()):
+        raise OSError(errno.EAGAIN, "it changed while it was being copied", path)
+
+
+class Spool:
+    """The same on a host that lacks the sources: what it was sent, or had in one of its homes."""
+
+    def __init__(self, descriptor: int, key: bytes) -> None:
+        self._descriptor, self._key = descriptor, key
+        self._spans: dict[str, tuple[int, int]] = {}
+        self._current, self._start, self._end = "", 0, 0
+
+    def receive(self, fingerprint: str, piece: bytes | None) -> None:
+        """None follows the last piece. Content that never gets it counts as missing."""
+        if fingerprint != self._current:
+            self._current, self._start = fingerprint, self._end
+        if piece is None:
+            self._spans[fingerprint] = self._start, self._end
+        else:
+            os.lseek(self._descriptor, self._end, os.SEEK_SET)
+            safe.write_all(self._descriptor, piece)
+            self._end += len(piece)
+
+    def find(self, fingerprint: str, places: list[tuple[str, str]]) -> bool:
+        for home, path in places:
+            with suppress(OSError), safe.parent_of(home, path) as (folder, name):
+                with safe.closing(os.open(name, safe.READ, dir_fd=folder)) as source:
+                    if stat.S_ISREG(os.fstat(source).st_mode):
+                        for piece in _checked(source, fingerprint, self._key, path):
+                            self.receive(fingerprint, piece)
+                        self.receive(fingerprint, None)
+                        return True
+            self._current = ""
+        return False
+
+    def pieces(self, fingerprint: str) -> Iterator[bytes]:
+        if fingerprint not in self._spans:
+            raise OSError(errno.EAGAIN, "a source changed while it was being copied")
+        start, end = self._spans[fingerprint]
+        for offset in range(start, end, _CHUNK):
+            yield os.pread(self._descriptor, min(_CHUNK, end - offset), offset)
+
+
+@contextmanager
+def spooling(folder: str, key: bytes) -> Iterator[Spool]:
+    """In a file that has no name, and so is gone when its process is."""
+    import tempfile
+
+    with tempfile.TemporaryFile(dir=folder) as file:
+        yield Spool(file.fileno(), key)
 
 
 def built_path(work: str, number: int) -> str:
@@ -78,7 +133,7 @@ def size(job: Job) -> int:
 
 def build_all(
     jobs: list[Job],
-    contents: Contents,
+    contents: Contents | Spool,
     on_progress: Callable[[int, int], None] | None,
     *,
     flush_each: bool,
@@ -92,7 +147,7 @@ def build_all(
             try:
                 results.append(build(job, contents, flush_each=flush_each))
             except OSError as error:
-                results.append((error.errno, error.strerror, error.filename))
+                results.append(safe.failure(error))
             if on_progress and os.getpid() == process:
                 on_progress(len(results), len(share))
         return results
@@ -102,7 +157,9 @@ def build_all(
     )
 
 
-def build(job: Job, contents: Contents, *, flush_each: bool) -> dict[str, tuple[Stamp, str]]:
+def build(
+    job: Job, contents: Contents | Spool, *, flush_each: bool
+) -> dict[str, tuple[Stamp, str]]:
     """Returns what the home's index should learn once the files are published."""
     folder = f"{job['work']}/build"
     safe.make_private_folders(job["work"])
@@ -120,7 +177,11 @@ def build(job: Job, contents: Contents, *, flush_each: bool) -> dict[str, tuple[
 
 
 def _build_swap(
-    swap: Swap, root: str, contents: Contents, built: dict[str, tuple[Stamp, str]], flush: bool
+    swap: Swap,
+    root: str,
+    contents: Contents | Spool,
+    built: dict[str, tuple[Stamp, str]],
+    flush: bool,
 ) -> None:
     made: dict[str, list[str]] = {}
 
@@ -141,7 +202,8 @@ def _build_swap(
             make_room(target)
         descriptor = os.open(target, safe.CREATE, mode)
         try:
-            contents.write(fingerprint, mode, descriptor)
+            for piece in contents.pieces(fingerprint):
+                safe.write_all(descriptor, piece)
             if flush:
                 os.fsync(descriptor)
             built[path] = stamp(os.fstat(descriptor)), fingerprint

@@ -1,12 +1,12 @@
-"""Copies conversations between two homes without ever losing a line of either."""
+"""Reads and writes conversations. No link below a root is followed."""
 
 from __future__ import annotations
 
 import errno
 import fnmatch
+import hashlib
 import json
 import os
-import shutil
 import sqlite3
 import stat
 from collections.abc import Iterator
@@ -18,38 +18,59 @@ from . import safe
 _CHUNK = 1 << 20
 
 
-def transfer(
-    source: tuple[str, str], target: tuple[str, str], summaries: tuple[str, ...] = ()
-) -> tuple[int, list[str]]:
-    """Copy one folder into another, each given as (root, name). No link below a root is followed.
-
-    A file is replaced only by one that continues it, or if it is one of the `summaries` by a newer
-    one. Returns how many were copied, and the paths of those that have gone separate ways.
-    """
-    copied, root = 0, target[0]
-    diverged: list[str] = []
-    for found in sorted(files_in(*source), key=lambda path: os.path.basename(path) in summaries):
-        inner = found.partition("/")[2]
-        path, (folder, name) = f"{target[1]}/{inner}", os.path.split(inner)
-        with _open(source[0], found) as theirs:
-            info, present = os.fstat(theirs.fileno()), safe.lstat(root, path)
-            if present is None:
-                is_ahead = True
-            elif name in summaries:
-                in_step = not any(other.startswith(f"{folder}/") for other in diverged)
-                is_ahead = in_step and info.st_mtime_ns > present.st_mtime_ns
-            elif stat.S_ISREG(present.st_mode) and _agree(theirs, root, path):
-                is_ahead = info.st_size > present.st_size
-            else:
-                diverged.append(inner)
-                continue
-            if is_ahead:
-                _copy(theirs, root, path)
-                copied += 1
-    return copied, diverged
+def listing(root: str, folder: str) -> dict[str, tuple[int, int]]:
+    """The size and modification time of each file, by its path inside the folder."""
+    return {
+        path.partition("/")[2]: (info.st_size, info.st_mtime_ns)
+        for path in files_in(root, folder)
+        if (info := safe.lstat(root, path))
+    }
 
 
-def merge_index(theirs: bytes, root: str, path: str, homes: tuple[str, str]) -> None:
+def is_taken(root: str, path: str) -> bool:
+    return safe.lstat(root, path) is not None
+
+
+def digest_of_start(root: str, path: str, length: int) -> str:
+    seen = hashlib.sha256()
+    with _open(root, path) as file:
+        while piece := file.read(min(_CHUNK, length - file.tell())):
+            seen.update(piece)
+    return seen.hexdigest()
+
+
+def read_piece(root: str, path: str, offset: int, length: int) -> bytes:
+    with _open(root, path) as file:
+        file.seek(offset)
+        return file.read(length)
+
+
+def write_piece(root: str, path: str, offset: int, data: bytes, modified: int | None) -> None:
+    """The last piece comes with the file's time, and puts the whole in place."""
+    with safe.parent_of(root, path, create=True) as (folder, name):
+        temporary = safe.temporary_name(name)
+        if not offset:
+            with safe.if_there():
+                os.unlink(temporary, dir_fd=folder)
+        flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK if offset else safe.CREATE
+        with safe.closing(os.open(temporary, flags, 0o600, dir_fd=folder)) as descriptor:
+            try:
+                if os.fstat(descriptor).st_size != offset:
+                    raise OSError(errno.EAGAIN, "it changed while it was being copied", path)
+                safe.write_all(descriptor, data)
+                if modified is not None:
+                    # "Continue" takes the conversation that was written last.
+                    os.utime(descriptor, ns=(modified, modified))
+                    os.fsync(descriptor)
+                    os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+            except BaseException:
+                os.unlink(temporary, dir_fd=folder)
+                raise
+        if modified is not None:
+            os.fsync(folder)
+
+
+def merge_index(root: str, path: str, theirs: bytes, homes: tuple[str, str]) -> None:
     """Append the JSON lines that `root/path` lacks, with the one home's path made the other's."""
     old, new = (json.dumps(f"{home}/", ensure_ascii=False)[:-1].encode() for home in homes)
     flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -97,22 +118,3 @@ def files_in(root: str, folder: str) -> Iterator[str]:
 def _open(root: str, path: str) -> BinaryIO:
     with safe.parent_of(root, path) as (folder, name):
         return open(os.open(name, safe.READ, dir_fd=folder), "rb")
-
-
-def _agree(theirs: BinaryIO, root: str, path: str) -> bool:
-    """Whether one file is the start of the other."""
-    with _open(root, path) as ours:
-        while (one := theirs.read(_CHUNK)) and (other := ours.read(_CHUNK)):
-            if not (one.startswith(other) or other.startswith(one)):
-                return False
-    return True
-
-
-def _copy(theirs: BinaryIO, root: str, path: str) -> None:
-    theirs.seek(0)
-    info = os.fstat(theirs.fileno())
-    with safe.replacing(root, path) as descriptor:
-        with open(descriptor, "wb", closefd=False) as file:
-            shutil.copyfileobj(theirs, file, _CHUNK)
-        # "Continue" takes the conversation that was written last.
-        os.utime(descriptor, ns=(info.st_atime_ns, info.st_mtime_ns))

@@ -9,17 +9,23 @@ from __future__ import annotations
 import errno
 import json
 import os
-import sqlite3
 import stat
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from typing import Any
-from urllib.parse import quote
+from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING, Any, Optional
 
 from . import safe
+from .locks import harness_lock
+
+if TYPE_CHECKING:
+    import sqlite3
 
 Row = dict[str, Any]
+# A harness's locks, as (path, seconds until stale).
+Locks = list[tuple[str, Optional[float]]]
+# A login for a new home, as (path, row, content).
+Seed = tuple[str, Optional[str], bytes]
 _RESERVED_BYTES = 1 << 16
 _WAITING = "mjolnir-credentials.json"
 
@@ -39,6 +45,66 @@ def write(root: str, path: str, row: str | None, data: bytes | None, *, durable:
         safe.unlink(root, path)
     else:
         safe.replace(root, path, data, durable=durable)
+
+
+def inspect(home: str, path: str, row: str | None) -> tuple[bytes | None, float, int] | None:
+    """A copy's content, its age by this host's clock, and its mode. None if the home is gone."""
+    info, raw = safe.lstat(home, path), read(home, path, row)
+    if info is None:
+        return (raw, time.time(), 0) if os.path.isdir(home) else None
+    return raw, time.time() - info.st_mtime, info.st_mode
+
+
+def read_account(home: str, path: str, login: str) -> tuple[bytes | None, bool]:
+    """The file that names a login's account, and whether the login was written after it."""
+    raw, naming, info = safe.read(home, path), safe.lstat(home, path), safe.lstat(home, login)
+    return raw, not naming or bool(info and naming.st_mtime < info.st_mtime)
+
+
+def update(
+    home: str,
+    path: str,
+    row: str | None,
+    change: tuple[bytes | None, bytes | None] | None,
+    locks: Locks,
+    wait: float,
+) -> bool:
+    """Make the `change`, (from, to), to a copy. False if it holds something else by now."""
+    if change:
+        with locked(home, locks, wait):
+            if read(home, path, row) != change[0]:
+                return False
+            write_copy(home, path, row, change[1])
+    # What a killed write left holds a login too.
+    folder, name = os.path.split(path)
+    safe.unlink(home, os.path.join(folder, safe.temporary_name(name)))
+    return True
+
+
+def write_copy(home: str, path: str, row: str | None, data: bytes | None) -> None:
+    # A copy that a power cut damages is repaired from the home, so it needs no flush.
+    write(home, path, row, data, durable=False)
+
+
+@contextmanager
+def locked(home: str, locks: Locks, wait: float) -> Iterator[None]:
+    with ExitStack() as held:
+        for path, stale_after in locks:
+            held.enter_context(harness_lock(home, path, stale_after, wait))
+        yield
+
+
+@contextmanager
+def all_locked(homes: list[tuple[str, Locks]], wait: float) -> Iterator[None]:
+    with ExitStack() as held:
+        for home, locks in homes:
+            try:
+                held.enter_context(locked(home, locks, wait))
+            except OSError as error:
+                # One session whose lock is unusable must not let the login lapse for all.
+                if error.errno == errno.EBUSY:
+                    raise
+        yield
 
 
 @contextmanager
@@ -163,6 +229,9 @@ def _database(root: str, path: str, *, writing: bool) -> Iterator[sqlite3.Connec
     if main is None:
         yield None
         return
+    import sqlite3
+    from urllib.parse import quote
+
     file = f"{root}/{path}"
     if not all(stat.S_ISREG(info.st_mode) for info in (main, log) if info):
         raise OSError(errno.EINVAL, "it is not a regular file", file)

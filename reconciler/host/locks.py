@@ -49,6 +49,12 @@ def take_lease(work: str) -> int:
         os.close(descriptor)
 
 
+@contextmanager
+def leased(work: str) -> Iterator[None]:
+    with safe.closing(take_lease(work)):
+        yield
+
+
 def is_running(work: str) -> bool:
     with safe.if_there(), safe.closing(os.open(f"{work}/lease", safe.READ)) as descriptor:
         return not try_lock(descriptor)

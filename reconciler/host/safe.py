@@ -7,6 +7,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Optional
 
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # Non-blocking, so that a pipe in a file's place cannot hang the reader.
@@ -14,6 +15,14 @@ READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW
 NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
 MAX_READ = 16 << 20
+
+# The arguments of an OSError.
+Failure = tuple[int, str, Optional[str]]
+
+
+def failure(error: OSError) -> Failure:
+    path = error.filename if isinstance(error.filename, str) else None
+    return error.errno or 0, str(error.strerror), path
 
 
 @contextmanager
@@ -57,14 +66,14 @@ def lstat(root: str, path: str) -> os.stat_result | None:
     return None
 
 
-def read(root: str, path: str) -> bytes | None:
-    """A regular file's bytes, or None if there is none. Reading stops just past MAX_READ."""
+def read(root: str, path: str, limit: int = MAX_READ) -> bytes | None:
+    """A regular file's bytes, or None if there is none. Reading stops just past `limit`."""
     with if_there(), parent_of(root, path) as (folder, name):
         with closing(os.open(name, READ, dir_fd=folder)) as descriptor:
             info = os.fstat(descriptor)
             if stat.S_ISREG(info.st_mode):
                 with open(descriptor, "rb", closefd=False) as file:
-                    return file.read() if info.st_size <= MAX_READ else file.read(MAX_READ + 1)
+                    return file.read() if info.st_size <= limit else file.read(limit + 1)
     return None
 
 

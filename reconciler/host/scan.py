@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TypedDict
 
 from . import safe
-from .fingerprints import Index, stamp
+from .fingerprints import Index, Stamp, stamp
 from .locks import is_running
 from .parallel import in_shares
 
@@ -83,13 +84,22 @@ def scan(home: str, work: str, layout: Layout, key: bytes) -> Found:
     return found
 
 
-def with_documents(found: Found, home: str, paths: list[str]) -> Found | str:
+def read_documents(home: str, paths: list[str]) -> dict[str, bytes]:
     """Apart from the scan, because a settings file can be too large to hold for every home."""
-    try:
-        contents = {path: safe.read(home, path) for path in paths}
-    except OSError as error:
-        return str(error.strerror)
-    return {**found, "documents": {path: raw for path, raw in contents.items() if raw is not None}}
+    return {path: raw for path in paths if (raw := safe.read(home, path)) is not None}
+
+
+def presence(home: str, work: str) -> tuple[bool, bool]:
+    """Whether the home exists, and whether its session is running."""
+    return os.path.isdir(home), is_running(work)
+
+
+def stamps(paths: list[str]) -> list[Stamp | None]:
+    found: dict[str, Stamp] = {}
+    for path in paths:
+        with suppress(OSError):
+            found[path] = stamp(os.lstat(path))
+    return [found.get(path) for path in paths]
 
 
 class _Scanner:

@@ -4,16 +4,19 @@ import errno
 import os
 import time
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mj.reconciler.host import safe
+from mj.reconciler.hosts import Unreachable
 from mj.reconciler.logins import rules
 from mj.reconciler.logins.ledger import Copy, Ledger, Shelf
 from mj.reconciler.logins.report import Condition, LoginReport, LoginState
 from mj.reconciler.logins.rules import Verdict
-from mj.reconciler.logins.store import Held, Store, allows, set_aside
+from mj.reconciler.logins.store import Held, Store, allows, encode, set_aside
+from mj.reconciler.project import Project
+from mj.reconciler.sites import site_in
 from mj.schema.diagnostics import Diagnostic, Place, Rule, fault
 from mj.schema.logins import Login
 from mj.schema.values import Table
@@ -40,19 +43,30 @@ class Grant:
     leaving: set[str]
     # In a preview, the homes that will first give up another login kept in the same place.
     vacating: set[str] = field(default_factory=set)
+    # Copies on other hosts that a renewal has to hear from.
+    summoned: set[str] = field(default_factory=set)
     # While a renewal holds every harness lock.
     all_locked: bool = False
 
-    def look(self) -> tuple[Held, dict[str, Held], Verdict]:
+    def within_reach(self) -> list[str]:
+        """No host is connected to for the sake of a copy that the command is not about."""
+        asked, host = self.selected | self.summoned, self.store.project.sites.host
+        return [p for p in self.ledger.copies if p in asked or host(site_in(p)).is_at_hand]
+
+    def look(self, *, prune: bool = False) -> tuple[Held, dict[str, Held], Verdict]:
         slot = self.store.slot
         if self.ledger.housed and not os.path.isdir(slot.home):
             raise OSError(errno.ENOENT, "the profile's home has vanished", slot.home)
         home, copies = self.store.read_home(), {}
-        for path in list(self.ledger.copies):
-            try:
-                copies[path] = Held() if path in self.vacating else self.store.read_copy(path)
-            except OSError as error:
-                self._fail(path, error)
+        for path, held in self.store.read_copies(self.within_reach()).items():
+            if path in self.vacating:
+                copies[path] = Held()
+            elif isinstance(held, OSError):
+                self._fail(path, held)
+            elif held.homeless and prune:
+                del self.ledger.copies[path]
+            else:
+                copies[path] = held
         rotates = self.store.format.copies_rotate
         return home, copies, rules.decide(self.ledger, home, copies, rotates=rotates)
 
@@ -67,10 +81,8 @@ class Grant:
         self.describe(home, copies, verdict)
 
     def sync(self) -> tuple[Held, dict[str, Held], Verdict]:
-        for path in [path for path in self.ledger.copies if not os.path.isdir(path)]:
-            del self.ledger.copies[path]
         for _ in range(_ATTEMPTS):
-            home, copies, verdict = self.look()
+            home, copies, verdict = self.look(prune=True)
             damaged = [
                 held for held in (home, *copies.values()) if not held.login and not held.absent
             ]
@@ -116,12 +128,14 @@ class Grant:
         for path in verdict.followers:
             if self._withdraws(path, verdict):
                 ledger.copies[path].synced = None
+            elif winner and site_in(path):
+                ledger.copies[path].offered = winner.token
         self.save()
 
         # A session that is renewing holds its lock; the others must not wait for it.
-        busy = [path for path in verdict.followers if not self._push(path, copies, verdict, 0)]
-        for path in busy:
-            self._push(path, copies, verdict, _LOCK_SECONDS)
+        self._push(
+            self._push(verdict.followers, copies, verdict, 0), copies, verdict, _LOCK_SECONDS
+        )
         self.save()
         return home
 
@@ -129,11 +143,8 @@ class Grant:
         winner = verdict.winner
         if winner and winner.token and winner.version == self.ledger.current:
             for path, held in copies.items():
-                if held.absent and self.ledger.copies[path].synced and os.path.isdir(path):
+                if held.absent and self.ledger.copies[path].synced and not held.homeless:
                     self.ledger.suspect = f"the session `{session_of(path)}` logged out"
-
-    def _locked(self, home: str, wait: float) -> AbstractContextManager[None]:
-        return nullcontext() if self.all_locked else self.store.locked(home, wait)
 
     def _bring_home(self, home: Held, winner: Held) -> Held:
         assert winner.login
@@ -142,7 +153,7 @@ class Grant:
         if store.slot.member and not home.record:
             raise OSError(errno.EINVAL, "it is damaged, and held other logins too", store.slot.path)
         safe.make_private_folders(store.slot.home)
-        with self._locked(store.slot.home, _LOCK_SECONDS):
+        with nullcontext() if self.all_locked else store.home_locked(_LOCK_SECONDS):
             if store.read_home().raw != home.raw:
                 raise Overtaken
             if home.raw and home.raw.strip() and not home.record and not home.absent:
@@ -176,31 +187,39 @@ class Grant:
         record = login_format.for_session(winner.login, present, self.store.slot)
         return None if record == held.record and not held.exposed else record
 
-    def _push(self, path: str, copies: dict[str, Held], verdict: Verdict, wait: float) -> bool:
-        """False if the session's harness holds its lock."""
-        held, winner = copies[path], verdict.winner
-        try:
-            if (record := self._wanted(path, held, verdict)) is not None:
-                with self._locked(path, wait):
-                    if self.store.read_copy(path).raw != held.raw:
-                        raise Overtaken
-                    self.store.write_copy(path, record, winner or held)
-                self._note(path, held, record)
-            # What a killed write left holds a login too.
-            folder, name = os.path.split(self.store.slot.staged)
-            safe.unlink(path, os.path.join(folder, safe.temporary_name(name)))
-        except OSError as error:
-            if error.errno == errno.EBUSY and not wait:
-                return False
-            self._fail(path, error)
-            return True
+    def _push(
+        self, paths: list[str], copies: dict[str, Held], verdict: Verdict, wait: float
+    ) -> list[str]:
+        """Returns those whose harness holds its lock."""
+        records = {path: self._wanted(path, copies[path], verdict) for path in paths}
+        changes = {
+            path: None
+            if record is None
+            else (held.raw, encode(record, verdict.winner or held) if record else None)
+            for path, record in records.items()
+            for held in [copies[path]]
+        }
+        results = self.store.update_copies(changes, None if self.all_locked else wait)
+        busy = []
+        for path, result in zip(paths, results, strict=True):
+            if isinstance(result, OSError) and result.errno == errno.EBUSY and not wait:
+                busy.append(path)
+            elif isinstance(result, OSError):
+                self._fail(path, result)
+            elif result:
+                self._note(path, copies[path], records[path])
+                self._enter(path, verdict.winner)
+        if False in results:
+            raise Overtaken
+        return busy
+
+    def _enter(self, path: str, winner: Held | None) -> None:
         copy = self.ledger.copies[path]
         if self._leaves(path):
             del self.ledger.copies[path]
         elif winner and winner.login and allows(copy.allows, winner.login):
             copy.synced, copy.account = winner.version, winner.account
             copy.selected = self.store.format.is_selected(winner.login.record)
-        return True
 
     def give_up(self, path: str) -> None:
         """Set a session's own login aside, so that it follows the home again."""
@@ -255,7 +274,7 @@ class Grant:
     def _fail(self, home: str, error: OSError) -> None:
         self.report.still_held |= self.leaving & {home}
         if home in self.selected or home == self.store.slot.home:
-            self.report.diagnostics.append(sync_failure(home, error))
+            self.report.diagnostics.append(sync_failure(self.store.project, home, error))
 
     def describe(self, home: Held, copies: dict[str, Held], verdict: Verdict) -> None:
         for path in self.selected - self.leaving.difference(verdict.conflicts):
@@ -298,7 +317,10 @@ def session_of(home: str) -> str:
     return os.path.basename(os.path.dirname(home))
 
 
-def sync_failure(home: str, error: OSError) -> Diagnostic:
+def sync_failure(project: Project, home: str, error: OSError) -> Diagnostic:
+    if isinstance(error, Unreachable):
+        return project.sites.diagnostic(error)
+    home = project.sites.shown(home)
     where = error.filename if isinstance(error.filename, str) and "/" in error.filename else home
     cause = f"a login could not be synced with {where}: {error.strerror}"
     return Diagnostic(Rule.LOGIN_NOT_SYNCED, cause, "Put that right, then run `mj apply`.")

@@ -24,6 +24,8 @@ class Copy:
     conflict: bool = False
     # Whether the home had this login selected, among several, when mj last synced the copy.
     selected: bool = True
+    # On a site: the refresh token that mj last sent there, or was about to.
+    offered: str | None = None
 
 
 @dataclass
@@ -38,7 +40,7 @@ class Ledger:
     # Every generation that has been in force, and the generations and tokens that were replaced.
     seen: list[str] = field(default_factory=list)
     spent: list[str] = field(default_factory=list)
-    # By the path of the staged home.
+    # By the address of the staged home.
     copies: dict[str, Copy] = field(default_factory=dict)
     # Why the generation in force may no longer work.
     suspect: str | None = None

@@ -4,20 +4,24 @@ import errno
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from mj.reconciler.host import credentials, safe
-from mj.reconciler.logins.grant import Grant
+from mj.reconciler.hosts import Host, Unreachable, side_by_side
+from mj.reconciler.logins.grant import Grant, session_of
 from mj.reconciler.logins.store import Held, encode
 from mj.reconciler.programs import find_program
+from mj.reconciler.sites import site_in
 from mj.renderers.harnesses import harness_for
 from mj.schema.diagnostics import Diagnostic, Place, Rule
 from mj.schema.logins import Login, RenewalCommand, TokenRequest
 
 _RETRY_SECONDS = 30
 _LOCK_SECONDS = 15
+# Seldom, since the login's lock is held meanwhile. A loop looks after its own hosts sooner.
+_RECONNECT_SECONDS = 120
 _NEVER = float("inf")
 _INTERRUPTED = "a renewal was interrupted, and the issuer may have replaced the token"
 
@@ -45,10 +49,13 @@ def renew(grant: Grant, environ: Mapping[str, str]) -> None:
     ledger = grant.ledger
     try:
         grant.store.check_home_is_writable()
+        _summon(grant)
         with _every_lock(grant):
             # A session may have renewed it while mj waited for that session's lock.
-            current = grant.sync()[0]
+            current, copies, _ = grant.sync()
             due = due_at(grant, current) <= time.time()
+            if due and (silent := _exposed(grant) - copies.keys()):
+                raise _unheard(min(silent))
             if due and current.login and _spend(grant, current, current.login, environ):
                 grant.sync()
                 ledger.suspect, ledger.sent, ledger.renewed_at = None, None, time.time()
@@ -60,20 +67,53 @@ def renew(grant: Grant, environ: Mapping[str, str]) -> None:
     grant.save()
 
 
+def _exposed(grant: Grant) -> set[str]:
+    """The copies on sites that may hold the token in force, and so may have spent it."""
+    ledger = grant.ledger
+    return {
+        path
+        for path, copy in ledger.copies.items()
+        if site_in(path) and grant.store.format.copies_rotate
+        if copy.offered == ledger.token or copy.synced == ledger.current
+    }
+
+
+def doubt(grant: Grant, lost: str) -> None:
+    """The token that a lost copy held is left for a harness to try."""
+    if lost in _exposed(grant) and grant.ledger.token:
+        grant.ledger.sent = grant.ledger.token
+        grant.ledger.suspect = f"`{session_of(lost)}` may have renewed it before its host was lost"
+
+
+def _summon(grant: Grant) -> None:
+    sites, grant.summoned = grant.store.project.sites, _exposed(grant)
+    hosts = {sites.host(site_in(path)): path for path in grant.summoned}
+
+    def reach(host: Host) -> None:
+        host.revive(_RECONNECT_SECONDS)
+        try:
+            host.connect()
+        except Unreachable:
+            raise _unheard(hosts[host]) from None
+
+    side_by_side(reach, hosts)
+
+
+def _unheard(home: str) -> OSError:
+    why = f"`{session_of(home)}` may have renewed it, and its copy on another host cannot be read"
+    return OSError(errno.EHOSTUNREACH, why)
+
+
 @contextmanager
 def _every_lock(grant: Grant) -> Iterator[None]:
-    with ExitStack() as held:
-        held.enter_context(grant.store.locked(grant.store.slot.home, _LOCK_SECONDS))
-        for home in sorted(grant.ledger.copies):
-            try:
-                held.enter_context(grant.store.locked(home, _LOCK_SECONDS))
-            except OSError as error:
-                # One session whose lock is unusable must not let the login lapse for all.
-                if error.errno == errno.EBUSY:
-                    raise
+    store, host = grant.store, grant.store.project.sites.host
+    homes = [path for path in grant.ledger.copies if host(site_in(path)).is_at_hand]
+    with store.home_locked(_LOCK_SECONDS), store.copies_locked(homes, _LOCK_SECONDS):
         grant.all_locked = True
-        held.callback(setattr, grant, "all_locked", False)
-        yield
+        try:
+            yield
+        finally:
+            grant.all_locked = False
 
 
 def _warn(grant: Grant, why: str, remedy: str) -> None:
@@ -88,7 +128,7 @@ def recover(grant: Grant) -> None:
     folder, name = os.path.split(grant.store.slot.path)
     if (raw := safe.read(folder, safe.temporary_name(name))) is None:
         return
-    store, received = grant.store, grant.store.held(raw.strip(), None, None)
+    store, received = grant.store, grant.store.held(raw.strip(), None)
     if received.login and grant.ledger.sent and store.read_home().token == grant.ledger.sent:
         os.rename(f"{folder}/{safe.temporary_name(name)}", store.slot.path)
     else:
@@ -141,7 +181,8 @@ def _by_request(grant: Grant, current: Held, login: Login, request: TokenRequest
             keep(encode(record, current))
         except OSError:
             # The only copy of the new token is in memory. From a session it will find its way home.
-            for path in [path for path, copy in grant.ledger.copies.items() if copy.synced][:1]:
+            synced = [path for path in grant.within_reach() if grant.ledger.copies[path].synced]
+            for path in sorted(synced, key=site_in)[:1]:
                 store.write_copy(path, record, current)
             raise
 

@@ -23,7 +23,7 @@ class LoginState:
 
 @dataclass
 class LoginReport:
-    """Keyed by the path of the staged home."""
+    """Keyed by the address of the staged home."""
 
     changes: dict[str, dict[str, tuple[Verb, str]]] = field(default_factory=dict)
     states: dict[str, list[LoginState]] = field(default_factory=dict)

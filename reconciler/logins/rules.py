@@ -139,7 +139,8 @@ def advance(ledger: Ledger, home: Held, copies: Mapping[str, Held], verdict: Ver
             if mark and mark not in (winner.version, winner.token)
         ]
     for path, copy in ledger.copies.items():
-        copy.conflict = path in verdict.conflicts
+        if path in copies:
+            copy.conflict = path in verdict.conflicts
         # Whatever this copy holds next descends from the winner, even if the pass is cut short.
         if winner and path in copies and copies[path].version == winner.version:
             copy.synced, copy.account = winner.version, winner.account

@@ -4,15 +4,17 @@ import errno
 import json
 import os
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from mj.reconciler.host import credentials, locks, safe
 from mj.reconciler.host.fingerprints import digest
+from mj.reconciler.hosts import Host, unwrap
 from mj.reconciler.project import Project
+from mj.reconciler.sites import site_in
 from mj.renderers.harnesses import harness_for
 from mj.renderers.logins import load_record
 from mj.schema.desired import Desired
@@ -41,6 +43,8 @@ class Held:
     exposed: bool = False
     # A sign-in so recent that its account is not written down yet.
     unnamed: bool = False
+    # The staged home itself is gone.
+    homeless: bool = False
     # The file that names the account, for a login that does not.
     account_record: Table = field(default_factory=dict, repr=False)
 
@@ -79,25 +83,42 @@ class Store:
             raw = credentials.read(self._folder, self._name, self._origin_row)
         named = os.path.split(os.path.realpath(self.slot.account_path or "/"))
         account = safe.read(*named) if self.slot.account_path and raw else None
-        return self.held(raw, account, safe.lstat(self._folder, self._name))
+        info = safe.lstat(self._folder, self._name)
+        return self.held(raw, account, *((info.st_mtime, info.st_mode) if info else ()))
 
     def read_copy(self, home: str, *, named: bool = False) -> Held:
-        """A partial copy's account is looked up only if `named`, since that file can be large."""
-        info = safe.lstat(home, self.slot.staged)
-        held = self.held(credentials.read(home, self.slot.staged, self.slot.row), None, info)
-        name = self.format.account_file
-        if name and held.login and (named or not held.login.partial):
-            held = self.held(held.raw, safe.read(home, name), info)
-            naming = safe.lstat(home, name)
-            named_before = not naming or naming.st_mtime < held.modified
-            recent = abs(time.time() - held.modified) < _NAMING_SECONDS
-            held = replace(held, unnamed=named_before and recent)
-        return held
+        return unwrap(self.read_copies([home], named=named)[home])
 
-    def held(self, raw: bytes | None, account: bytes | None, info: os.stat_result | None) -> Held:
+    def read_copies(self, homes: list[str], *, named: bool = False) -> dict[str, Held | OSError]:
+        """A partial copy's account is looked up only if `named`, since that file can be large."""
+        sites, staged, name = self.project.sites, self.slot.staged, self.format.account_file
+        found: dict[str, Held | OSError] = {}
+        nameless: dict[str, tuple[bytes | None, float, int]] = {}
+        inspected = sites.each(credentials.inspect, [(h, staged, self.slot.row) for h in homes])
+        for home, seen in zip(homes, inspected, strict=True):
+            if seen is None or isinstance(seen, OSError):
+                found[home] = seen or Held(homeless=True)
+                continue
+            raw, modified, mode = seen[0], time.time() - seen[1], seen[2]
+            held = found[home] = self.held(raw, None, modified, mode)
+            if name and held.login and (named or not held.login.partial):
+                nameless[home] = raw, modified, mode
+        accounts = sites.each(credentials.read_account, [(h, name, staged) for h in nameless])
+        for (home, (raw, modified, mode)), account in zip(nameless.items(), accounts, strict=True):
+            if isinstance(account, OSError):
+                found[home] = account
+                continue
+            recent = abs(time.time() - modified) < _NAMING_SECONDS
+            held = self.held(raw, account[0], modified, mode)
+            found[home] = replace(held, unnamed=account[1] and recent)
+        return found
+
+    def held(
+        self, raw: bytes | None, account: bytes | None, modified: float = 0, mode: int = 0
+    ) -> Held:
         if raw is None:
             return Held()
-        record, modified = load_record(raw), info.st_mtime if info else 0
+        record = load_record(raw)
         account_record = load_record(account)
         if (login := self.format.parse(record, self.slot, account_record)) is None:
             whole = bool(record) or raw.strip() == b"{}"
@@ -114,7 +135,7 @@ class Store:
             # One key never replaces another, so each counts as an account of its own.
             account=version if login.is_key else self._digest(login.account),
             modified=modified,
-            exposed=bool(info and info.st_mode & 0o077) and self.slot.row is None,
+            exposed=bool(mode & 0o077) and self.slot.row is None,
             account_record=account_record,
         )
 
@@ -139,28 +160,51 @@ class Store:
         credentials.write(self._folder, self._name, self._origin_row, data, durable=True)
 
     def write_copy(self, home: str, record: Table, source: Held) -> None:
-        # A copy that a power cut damages is repaired from the home, so it needs no flush.
         data = encode(record, source) if record else None
-        credentials.write(home, self.slot.staged, self.slot.row, data, durable=False)
+        self.project.sites.call(credentials.write_copy, home, self.slot.staged, self.slot.row, data)
 
-    def name_account(self, path: str, source: Held) -> None:
+    def update_copies(
+        self, changes: Mapping[str, tuple[bytes | None, bytes | None] | None], wait: float | None
+    ) -> list[bool | OSError]:
+        """See `credentials.update`. With no `wait`, the harnesses' locks are held already."""
+        place = self.slot.staged, self.slot.row
+        calls = [
+            (home, *place, change, [] if wait is None else self._locks(home), wait or 0)
+            for home, change in changes.items()
+        ]
+        return self.project.sites.each(credentials.update, calls)
+
+    def name_account(self, address: str, source: Held) -> None:
         """The account's name moves with its login, or the login would pass for someone else's."""
         if (key := self.format.account_key) is None or key not in source.account_record:
             return
-        folder, name = os.path.split(path)
-        with locks.harness_lock(folder, f"{name}.lock", _NAME_LOCK_SECONDS, _NAME_LOCK_SECONDS):
-            raw = safe.read(folder, name)
+        host = self.project.sites.host(site_in(address))
+        folder, name = os.path.split(self.project.sites.path(address))
+        seconds = _NAME_LOCK_SECONDS
+        with host.hold(locks.harness_lock, folder, f"{name}.lock", seconds, seconds):
+            raw = host.call(safe.read, folder, name)
             if (record := load_record(raw)) or (raw or b"").strip() in (b"", b"{}"):
                 named = record | {key: source.account_record[key]}
-                safe.replace(folder, name, encode(named, Held()))
+                host.call(safe.replace, folder, name, encode(named, Held()))
+
+    def _locks(self, home: str) -> credentials.Locks:
+        """Those that the harness takes in `home` when it renews the login."""
+        return [(lock.path, lock.stale_after) for lock in self.format.locks(self.slot, home)]
+
+    def home_locked(self, wait: float) -> AbstractContextManager[None]:
+        home = self.slot.home
+        return credentials.locked(os.path.realpath(home), self._locks(home), wait)
 
     @contextmanager
-    def locked(self, home: str, wait: float) -> Iterator[None]:
-        """Hold the locks that the harness takes in `home` when it renews the login."""
+    def copies_locked(self, homes: Iterable[str], wait: float) -> Iterator[None]:
+        sites = self.project.sites
+        shares: dict[Host, list[tuple[str, credentials.Locks]]] = {}
+        for home in sorted(homes):
+            if needed := self._locks(home):
+                shares.setdefault(sites.host(site_in(home)), []).append((sites.path(home), needed))
         with ExitStack() as held:
-            for lock in self.format.locks(self.slot, home):
-                root = os.path.realpath(home) if home == self.slot.home else home
-                held.enter_context(locks.harness_lock(root, lock.path, lock.stale_after, wait))
+            for host, share in shares.items():
+                held.enter_context(host.hold(credentials.all_locked, share, wait))
             yield
 
 

@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from mj.reconciler.host import locks
+from mj.reconciler.host.credentials import Seed
 from mj.reconciler.host.fingerprints import digest
 from mj.reconciler.logins import renewal
 from mj.reconciler.logins.grant import Grant, sync_failure
 from mj.reconciler.logins.ledger import Copy, Ledger, Shelf
 from mj.reconciler.logins.report import LoginReport, LoginState
-from mj.reconciler.logins.store import Held, Store, pinned
+from mj.reconciler.logins.store import Held, Store, encode, pinned
 from mj.reconciler.project import Project
-from mj.schema.desired import Verb
 from mj.schema.logins import Slot
 
 
@@ -54,7 +54,7 @@ class Logins:
         for batch in _in_order(self._members(claims)):
             for name, members in batch.items():
                 place = vacating.setdefault((members.slot.staged, members.slot.row), set())
-                with _reporting(members, report):
+                with self._reporting(members, report):
                     grant = self._grant(name, members, claims, report)
                     grant.vacating = members.staying & place
                     grant.preview()
@@ -91,15 +91,23 @@ class Logins:
         """The files in which these homes' logins can change."""
         return {path for members in self._members(claims).values() for path in members.files()}
 
-    def seed(self, slots: Iterable[Slot], home: str, built: str) -> dict[str, tuple[Verb, str]]:
-        """Put logins into a home that is still being built, so that it appears whole."""
-        placed: dict[str, tuple[Verb, str]] = {}
+    def seeds(self, slots: Iterable[Slot], home: str) -> list[Seed]:
+        """The logins for a home that is about to be built, so that it appears whole."""
+        seeds = []
         for slot in map(pinned, slots):
-            store = Store(self.project, slot)
             if (held := self._seed(slot, home)).login:
-                store.write_copy(built, store.format.for_session(held.login, {}, slot), held)
-                placed[slot.staged] = "create", "login"
-        return placed
+                record = Store(self.project, slot).format.for_session(held.login, {}, slot)
+                seeds += [(slot.staged, slot.row, encode(record, held))] if record else []
+        return seeds
+
+    def abandon(self, home: str) -> LoginReport:
+        """Forget the copies in a home that will never be reached again."""
+        report, claims = LoginReport(), {home: Claim(())}
+        for name, members in self._members(claims).items():
+            with self._locked(name, members, claims, report) as grant:
+                renewal.doubt(grant, home)
+                grant.forget(grant.leaving)
+        return report
 
     def keep(self, claims: Mapping[str, Claim], *, from_home: bool) -> LoginReport:
         """Settle the conflicts of these homes. The login that loses is set aside."""
@@ -191,8 +199,19 @@ class Logins:
     ) -> Iterator[Grant]:
         # Rows share their files with other rows, so they share a lock too.
         lock = self.shelf.lock_path(members.slot.kind if members.slot.row else name)
-        with locks.exclusive(lock), _reporting(members, report):
+        with locks.exclusive(lock), self._reporting(members, report):
             yield self._grant(name, members, claims, report)
+
+    @contextmanager
+    def _reporting(self, members: _Members, report: LoginReport) -> Iterator[None]:
+        """One login that cannot be reached does not stop the others."""
+        try:
+            yield
+        except OSError as error:
+            report.diagnostics.append(sync_failure(self.project, members.slot.home, error))
+            report.still_held |= members.leaving
+            for home in members.staying | members.leaving:
+                report.states.setdefault(home, []).append(LoginState("cannot inspect"))
 
 
 def _in_order(found: Mapping[str, _Members]) -> list[dict[str, _Members]]:
@@ -205,15 +224,3 @@ def _in_order(found: Mapping[str, _Members]) -> list[dict[str, _Members]]:
 
 def _name(slot: Slot) -> str:
     return f"{slot.kind}-{digest(b'', f'{slot.path} {slot.staged} {slot.row}')[:16]}"
-
-
-@contextmanager
-def _reporting(members: _Members, report: LoginReport) -> Iterator[None]:
-    """One login that cannot be reached does not stop the others."""
-    try:
-        yield
-    except OSError as error:
-        report.diagnostics.append(sync_failure(members.slot.home, error))
-        report.still_held |= members.leaving
-        for home in members.staying | members.leaving:
-            report.states.setdefault(home, []).append(LoginState("cannot inspect"))

@@ -16,7 +16,7 @@ def profile(box, kind, files, config=""):
     source.mkdir(exist_ok=True)
     fill(source, files)
     box.config(f'[profiles.work]\nkind = "{kind}"\nhome = "~/{source.name}"\n{config}')
-    return source, box.data / "default/homes/work" / kind
+    return source, box.folder / "homes/work" / kind
 
 
 def applied(box, kind, files, config=""):
@@ -52,7 +52,12 @@ def stamps(folder):
 
 
 def set_aside(box):
-    return sorted(tree(box.data / "default/aside").values())
+    return sorted(tree(box.folder / "aside").values())
+
+
+def on_its_host(place):
+    """A path as mj names it, which on an SSH host is HOST:PATH."""
+    return Path(place.removeprefix("localhost:"))
 
 
 def settings(path):

@@ -82,7 +82,7 @@ def test_files_and_intent_are_flushed_before_the_rename_and_the_result_after(box
             unflushed.clear()
             step = "flush"
         elif name == "exchange" or (name == "rename" and rest == (str(home),)):
-            built = {path.stat().st_ino for path in box.data.glob("default/work/*/build/**/*")}
+            built = {path.stat().st_ino for path in box.folder.glob("work/*/build/**/*")}
             step = "unflushed" if built & unflushed else "publish"
         elif (name, first) == ("sql", "commit"):
             step = "record"

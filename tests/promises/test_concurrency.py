@@ -66,8 +66,8 @@ def test_applies_a_watch_and_runs_at_once_end_in_the_right_state(box):
     source, _ = profile(box, "codex", {"auth.json": login(1)}, config)
     fill(box.repo / "old", old)
     fill(box.repo / "new", new)
-    write(box.bin / "codex", AGENT, 0o755)
-    homes = [box.data / "default/homes" / name / "codex" for name in ("s-1", "s-2", "s-3", "work")]
+    write(box.bin / "codex", AGENT.replace("$HOME", str(box.home)), 0o755)
+    homes = [box.folder / "homes" / name / "codex" for name in ("s-1", "s-2", "s-3", "work")]
 
     with started(box) as start:
         watch = start("watch")
@@ -92,7 +92,7 @@ def test_applies_a_watch_and_runs_at_once_end_in_the_right_state(box):
     assert [generation(home) for home in (source, *homes)] == [2] * 5
     assert all(tree(home).items() >= new.items() for home in homes)
     assert set_aside(box) == []
-    assert list(box.data.glob("default/work/*/build")) == []
+    assert list(box.folder.glob("work/*/build")) == []
     assert_settled(box)
 
 

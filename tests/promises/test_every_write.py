@@ -56,14 +56,14 @@ def write_login_back(box):
 
 def retire(box):
     applied(box, "codex", SOURCE, '[sessions.other]\nprofile = "work"')
-    fill(box.data / "default/homes/other/codex", CONVERSATION | {"auth.json": login(2)})
+    fill(box.folder / "homes/other/codex", CONVERSATION | {"auth.json": login(2)})
     profile(box, "codex", {})
 
 
 def units(box):
     """What must be all old or all new: each file of each home, and each skills tree as one."""
     found = {}
-    for home in (box.home / "work", *box.data.glob("default/homes/*/*")):
+    for home in (box.home / "work", *box.folder.glob("homes/*/*")):
         for path, text in tree(home).items():
             if path.startswith("skills/") and not path.startswith("skills/.system/"):
                 found.setdefault(home / "skills", {})[path] = text
@@ -137,13 +137,13 @@ def test_a_fault_at_any_write_loses_nothing(box, scene, fault):
         if done.returncode == 0:
             assert now == new, (step, done.stderr)
         if fault != "SIGKILL" and set_aside(box):
-            assert str(box.data / "default/aside") in done.stdout + done.stderr, step
+            assert str(box.folder / "aside") in done.stdout + done.stderr, step
 
         # Many faults leave the same behind, and one recovery stands for them all.
         if (left := remains(box)) in recovered:
             continue
         recovered.append(left)
-        for lock in box.data.glob("default/homes/*/*/.claude.json.lock"):
+        for lock in box.folder.glob("homes/*/*/.claude.json.lock"):
             os.utime(lock, (0, 0))  # Spares the wait for it to go stale.
             if call == "rmdir" and fault != "SIGKILL":
                 lock.rmdir()  # mj was refused just this, so it falls to the harness.

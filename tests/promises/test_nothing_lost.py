@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -12,6 +11,7 @@ from tests.promises.homes import (
     assert_settled,
     fill,
     login,
+    on_its_host,
     profile,
     set_aside,
     settings,
@@ -52,7 +52,7 @@ def test_displaced_content_is_set_aside_and_its_place_is_named(box, path, text, 
     hook = once("exchange", lambda: during_the_swap and write(home / path, text))
     (session,) = box.json("apply", "--yes", on_write=hook)["sessions"]
     ((displaced, place),) = session["set_aside"].items()
-    assert Path(place + path.removeprefix(displaced)).read_text() == text
+    assert on_its_host(place + path.removeprefix(displaced)).read_text() == text
     assert set_aside(box) == [text]
     assert tree(home) == NEW
 
@@ -82,7 +82,7 @@ def test_content_that_a_killed_apply_displaced_is_named_by_that_sessions_next_ap
     box.apply(on_write=kill_after_the_swap, status=-9)
     box.apply("other")
     place = box.json("apply", "--yes", "work")["sessions"][0]["set_aside"]["AGENTS.md"]
-    assert Path(place).read_text() == "mine"
+    assert on_its_host(place).read_text() == "mine"
     assert box.json("history")["history"][0]["sessions"][0]["set_aside"] == [place]
 
 
@@ -148,7 +148,7 @@ def test_a_link_that_was_set_aside_is_not_followed_either(box):
     (home / "prompts").symlink_to(outside)
     box.apply()
     # Applies of the same second share a folder, so give each of the next seconds this link.
-    (first,) = box.data.glob("default/aside/*/*")
+    (first,) = box.folder.glob("aside/*/*")
     for second in range(60):
         if not (folder := first.with_name(f"{first.name[:-2]}{second:02}")).exists():
             shutil.copytree(first, folder, symlinks=True)

@@ -152,6 +152,7 @@ def test_a_login_returns_through_a_link_and_nothing_else_does(box):
     assert kept == {"AGENTS.md": "a", "auth.json": f"-> {real}"}
 
 
+@pytest.mark.here_only
 def test_a_staged_home_is_refused_as_a_source(box):
     _, home = applied(box, "codex", {"AGENTS.md": "a"})
     box.config(f'[profiles.work]\nkind = "codex"\nhome = "{home}"')
@@ -177,7 +178,7 @@ def test_sessions_share_no_file_and_are_private(box):
     source, _ = applied(box, "codex", files, '[sessions.more]\nprofile = "work"\ncount = 2')
     write(source / "AGENTS.md", "new")
     box.apply()
-    homes = list(box.data.glob("default/homes/*/codex"))
+    homes = list(box.folder.glob("homes/*/codex"))
     assert [(home / name).stat().st_nlink for home in homes for name in files] == [1] * 9
     assert {home.stat().st_mode & 0o777 for home in homes} == {0o700}
     assert {(home / "auth.json").stat().st_mode & 0o777 for home in homes} == {0o600}

@@ -48,7 +48,8 @@ def exposed(box, *commands, status=0, env=None):
     """All that the commands print, and all that mj keeps outside the homes."""
     said = [box.mj(*command, status=status, env=env) for command in commands]
     kept = tree(box.data) | tree(box.cwd) | tree(box.root / "tmp")
-    outside = [v for path, v in kept.items() if not path.startswith("default/homes/")]
+    homes = f"{box.folder.relative_to(box.data)}/homes/"
+    outside = [v for path, v in kept.items() if not path.startswith(homes)]
     return "\n".join([*(done.stdout + done.stderr for done in said), *outside])
 
 
@@ -76,7 +77,7 @@ def test_a_referenced_secret_reaches_only_its_profiles_environment(box, referenc
     profile(box, "codex", {}, config)
     write(box.repo / "secrets.toml", f'PLANTED_KEY = "{CANARY}"', 0o600)
     env = {"PLANTED_KEY": CANARY} if reference == "from_env" else {}
-    write(box.bin / "codex", '#!/bin/sh\necho "argv: $*"; echo "$PLAIN" > "$HOME/got"', 0o755)
+    write(box.bin / "codex", f'#!/bin/sh\necho "argv: $*"; echo "$PLAIN" > {box.home}/got', 0o755)
     commands = (*ROUND, ("run", "work"), ("status", "--json"), ("history", "--json"), ("doctor",))
     shown = exposed(box, *commands, ("exec", "other", "--", "env"), env=env)
     assert "argv:" in shown

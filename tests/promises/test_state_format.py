@@ -21,6 +21,7 @@ def run_sql(box, script):
         database.executescript(script)
 
 
+@pytest.mark.here_only
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))
 def test_an_earlier_state_keeps_its_ownership_sessions_and_history(box, number):
     source, home = profile(box, "codex", FILES)

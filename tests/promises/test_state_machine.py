@@ -8,11 +8,17 @@ from pathlib import Path
 import tomlkit
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from tests.promises import homes
 from tests.promises.homes import generation, login, stamps, tree
-from tests.support.faults import FAULTS, ForkingSandbox, failing
+from tests.support.faults import FAULTS, failing
 from tests.support.sandbox import write
 
 SECRET = "canary7Zq"
@@ -29,8 +35,7 @@ def skills(files):
     return {path: text for path, text in files.items() if path.startswith("skills/")}
 
 
-@seed(1)
-@settings(
+SETTINGS = settings(
     max_examples=10,
     stateful_step_count=30,
     deadline=None,
@@ -38,10 +43,12 @@ def skills(files):
     phases=[Phase.generate],
     suppress_health_check=list(HealthCheck),
 )
+
+
 class Machine(RuleBasedStateMachine):
-    def __init__(self):
+    def __init__(self, sandbox):
         super().__init__()
-        self.box = ForkingSandbox(Path(tempfile.mkdtemp()))
+        self.box = sandbox(Path(tempfile.mkdtemp()))
         self.box.env["PLANTED_KEY"] = SECRET
         self.serial = count(1)
         self.files = {"AGENTS.md": "first", "skills/a/SKILL.md": "first"}
@@ -54,10 +61,11 @@ class Machine(RuleBasedStateMachine):
         self.apply()
 
     def teardown(self):
+        self.box.close()
         shutil.rmtree(self.box.root)
 
     def home(self, session):
-        return self.box.data / "default/homes" / session / "codex"
+        return self.box.folder / "homes" / session / "codex"
 
     def write_config(self):
         profile = {"kind": "codex", "home": "~/work", "settings": self.keys}
@@ -141,10 +149,10 @@ class Machine(RuleBasedStateMachine):
         self.rotate("work")
         if stale:
             self.edit_source(min(self.files), keep=True)
-        before = stamps(self.box.data / "default/homes")
+        before = stamps(self.box.folder / "homes")
         self.mj("apply", "--plan", "plan.json", status=int(stale))
         if stale:
-            assert stamps(self.box.data / "default/homes") == before
+            assert stamps(self.box.folder / "homes") == before
         else:
             assert staged_files(self.home("work")) == self.files
 
@@ -168,4 +176,5 @@ class Machine(RuleBasedStateMachine):
         self.generations |= now
 
 
-TestPromisesHoldInAnyHistory = Machine.TestCase
+def test_promises_hold_in_any_history(sandbox):
+    run_state_machine_as_test(seed(1)(lambda: Machine(sandbox)), settings=SETTINGS)

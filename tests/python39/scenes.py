@@ -46,7 +46,7 @@ def found(*files):
     # Twice, so that the shares are forked.
     homes = [(HOME, WORK, layout | {"untouched": set()})] * 2
     _, forked = parallel.in_shares(lambda share: scan.scan_all(share, KEY), homes)
-    return scan.with_documents(forked, HOME, files)
+    return forked | {"documents": scan.read_documents(HOME, files)}
 
 
 def create():
@@ -104,11 +104,15 @@ def login_rows():
 
 
 def conversation_copies():
-    for path, text in {"a/talk/x": "12", "b/talk/x": "1", "a/talk/y": "1", "b/talk/y": "2"}.items():
-        write(path, text)
-    assert conversations.transfer(("a", "talk"), ("b", "talk")) == (1, ["y"])
-    assert Path("b/talk/x").read_text() == "12"
-    conversations.merge_index(b'"/a/x"\n"/a/y"\n', "b", "index", ("/a", "/b"))
+    write("a/talk/x", "12")
+    ((inner, (size, modified)),) = conversations.listing("a", "talk").items()
+    os.mkdir("b")
+    for offset in range(size):
+        piece = conversations.read_piece("a", f"talk/{inner}", offset, 1)
+        conversations.write_piece("b", "talk/x", offset, piece, modified if offset else None)
+    assert conversations.listing("b", "talk") == {"x": (2, modified)}
+    assert len({conversations.digest_of_start(root, "talk/x", 2) for root in "ab"}) == 1
+    conversations.merge_index("b", "index", b'"/a/x"\n"/a/y"\n', ("/a", "/b"))
     assert conversations.read_index("b", "index") == b'"/b/x"\n"/b/y"\n'
 
 

@@ -1,0 +1,110 @@
+"""Logins whose copies lie on an SSH host."""
+
+import fcntl
+import tomllib
+
+import pytest
+
+from tests.logins.conftest import due, form, issuer, login  # noqa: F401
+from tests.logins.homes import Claude, Codex, Kimi, OpenCode
+from tests.logins.world import SESSIONS, World, codes, each
+
+# ruff: noqa: F811
+
+
+@pytest.fixture
+def world(box, far, issuer, form):
+    """`work` is here, and its two siblings are on the host."""
+    world = World(box, form)
+    world.config |= tomllib.loads(far.tables)
+    world.config["sessions"]["s"]["target"] = "far"
+    world.apply()
+    world.sessions = [form(box.staged(name)) for name in SESSIONS]
+    world.first, world.second, world.third = world.sessions
+    return world
+
+
+@each(Codex, Kimi)
+def test_a_rotation_there_reaches_the_home_and_every_sibling(world, issuer, login):
+    world.second.put(newer := issuer.rotate(login))
+    world.apply()
+    assert world.everywhere(newer)
+
+
+@each(Codex, Claude, OpenCode)
+def test_a_logout_in_the_home_withdraws_the_copies_there(world, login):
+    assert world.states() == ["signed in"] * 3
+    world.home.log_out()
+    world.apply()
+    assert all(copy.holds(None) for copy in world.sessions)
+
+
+@each(Codex, Claude)
+def test_another_account_there_is_a_conflict_until_it_is_settled(world, issuer, login):
+    world.second.put(issuer.sign_in("other"))
+    assert world.states(None)[1] == "in conflict"
+    world.mj("login", "--keep", "home", "s-1")
+    assert world.everywhere(login)
+
+
+def test_an_unreachable_copy_is_no_logout(world, far, login):
+    far.stop()
+    assert codes(world.apply(status=1)) == ["MJ801"]
+    assert world.states(1) == ["signed in", "cannot inspect", "cannot inspect"]
+    far.start()
+    assert codes(world.apply()) == []
+    assert world.everywhere(login)
+
+
+@each(Codex, Kimi)
+def test_a_launch_here_renews_the_copies_there_too(world, issuer, due):
+    world.launch()
+    assert len(issuer.requests) == 1
+    assert world.everywhere(issuer.latest(due))
+
+
+def test_a_token_that_was_rotated_there_is_collected_and_not_spent(world, issuer, due):
+    world.second.put(newer := issuer.rotate(due))
+    world.launch()
+    assert issuer.requests == []
+    assert world.everywhere(newer)
+
+
+def test_a_token_that_an_unreachable_copy_holds_is_not_spent(world, far, issuer, due):
+    world.second.put(newer := issuer.rotate(due))
+    far.stop()
+    assert "`s-1` may have renewed it" in world.launch().stderr.replace("s-2", "s-1")
+    assert issuer.requests == []
+    far.start()
+    world.apply()
+    assert world.everywhere(newer)
+
+
+def test_a_token_that_never_went_there_is_renewed_without_the_host(world, far, issuer, login):
+    far.stop()
+    world.home.put(other := issuer.sign_in(left=550))
+    world.launch()
+    assert world.home.holds(issuer.latest(other))
+    assert issuer.latest(other).generation == 2
+
+
+@each(Claude)
+def test_a_copy_that_cannot_rotate_holds_up_no_renewal(world, far, issuer, due):
+    far.stop()
+    world.launch()
+    assert issuer.latest(due).generation == 2
+
+
+def test_a_renewal_holds_the_harness_lock_there(world, issuer, due):
+    held = []
+
+    def try_the_lock(_):
+        with open(world.second.folder / "auth.lock") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                held.append(True)
+
+    issuer.intercept = try_the_lock
+    world.launch()
+    assert held == [True]
