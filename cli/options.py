@@ -73,11 +73,13 @@ def finish(
 
 
 def _session_names(context: typer.Context, incomplete: str) -> list[str]:
+    from mj.reconciler.sites import session_in
+
     with suppress(Fault, OSError):
         project = open_project(context, context.params.get("config"))
         names = {session.id for session in project.config.sessions.values()}
         names |= {
-            home.session
+            session_in(home)
             for home, row in project.state.sessions().items()
             if row.status != "retired"
         }

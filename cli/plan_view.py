@@ -68,6 +68,7 @@ def _alike(sessions: Sequence[SessionReport]) -> list[list[SessionReport]]:
 def _block(group: list[SessionReport], done: bool) -> Iterator[Line]:
     first = group[0]
     about = [first.kind, first.profile and f"profile {first.profile}"]
+    about += [f"on {first.target}"] if first.target not in ("", "localhost") else []
     about += [plural(len(group), "session")] if len(group) > 1 else []
     action = first.action
     if action in _PAST:

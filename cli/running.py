@@ -24,6 +24,11 @@ if TYPE_CHECKING:
 NoApply = Annotated[bool, typer.Option("--no-apply", help="Use the staged files as they are.")]
 
 
+CleanEnv = Annotated[
+    bool, typer.Option("--clean-env", help="Start from a login shell's PATH, as on another host.")
+]
+
+
 class WithArguments(TyperCommand):
     """Keeps what follows `--` for the child, so that it is never taken for a session's name."""
 
@@ -55,6 +60,7 @@ def run(
         typer.Option("--anywhere", help="Even in a directory that is bound to another profile."),
     ] = False,
     no_apply: NoApply = False,
+    clean_env: CleanEnv = False,
     offline: Offline = False,
     refresh: Refresh = False,
 ) -> None:
@@ -77,7 +83,10 @@ def run(
             name = sessions[0] if sessions else default_session(project, Path.cwd())
         if not anywhere:
             _check_directory(project, name)
-        _launch(project, Request(name, context.meta["child"], True, acp, not no_apply, network))
+        _launch(
+            project,
+            Request(name, context.meta["child"], True, acp, not no_apply, network, clean_env),
+        )
 
 
 def execute(
@@ -85,6 +94,7 @@ def execute(
     session: OneSession,
     config: ConfigOption = None,
     no_apply: NoApply = False,
+    clean_env: CleanEnv = False,
     offline: Offline = False,
     refresh: Refresh = False,
 ) -> None:
@@ -95,7 +105,9 @@ def execute(
         raise typer.BadParameter("give the command after `--`, as in `mj exec work -- env`")
     network = options.network(offline, refresh, familiar=True)
     with options.reporting():
-        request = Request(session, context.meta["child"], False, False, not no_apply, network)
+        request = Request(
+            session, context.meta["child"], False, False, not no_apply, network, clean_env
+        )
         _launch(options.open_project(context, config), request)
 
 

@@ -24,6 +24,7 @@ def new(
     from mj.reconciler.apply import Terms
     from mj.workflows import sessions
     from mj.workflows.directories import default_session
+    from mj.workflows.status import folder_of
 
     network, terms = options.network(offline, refresh), Terms("new", on_wait=terminal.waiting)
     with options.reporting(as_json):
@@ -32,7 +33,12 @@ def new(
         plan = sessions.new(project, name, profile, target, network, terms)
         entry = plan.sessions[-1]
         sessions.require_usable(project, entry, plan)
-    made = {"id": entry.id, "profile": profile, "target": target, "home": project.home(entry.home)}
+    made = {
+        "id": entry.id,
+        "profile": profile,
+        "target": target,
+        "home": folder_of(project, entry.home),
+    }
     if not as_json:
         terminal.say(entry.id)
     options.finish(plan.diagnostics, {**made, "sessions": [made]} if as_json else None)
@@ -109,6 +115,9 @@ def collect_garbage(
     everything: Annotated[
         bool, typer.Option("--all", help="Every stopped home, retired or not.")
     ] = False,
+    lost: Annotated[
+        bool, typer.Option("--lost", help="Give up the homes on hosts that do not answer.")
+    ] = False,
     yes: Yes = False,
     config: ConfigOption = None,
     as_json: Json = False,
@@ -121,8 +130,8 @@ def collect_garbage(
 
     with options.reporting(as_json, "deleted"):
         project = options.open_project(context, config)
-        garbage = collect.find(project, sessions or [], everything=everything)
-        unused = [] if sessions else runtimes.unused(project)
+        garbage = collect.find(project, sessions or [], everything=everything, lost=lost)
+        unused = [] if sessions or lost else runtimes.unused(project)
         for item in garbage:
             lines = [f"{decimal(size):>10}  {path}" for path, size in item.folders.items()]
             made = ", ".join(f"{name} ({plural(n, 'file')})" for name, n in item.made_there.items())
@@ -137,7 +146,7 @@ def collect_garbage(
         deleted, diagnostics = collect.collect(project, garbage) if garbage else ([], [])
         removed = runtimes.collect(unused)
     sizes = [sum(item.folders.values()) for item in deleted]
-    rows = [{"id": d.row.id.session, "bytes": size} for d, size in zip(deleted, sizes, strict=True)]
+    rows = [{"id": d.name, "bytes": size} for d, size in zip(deleted, sizes, strict=True)]
     if not as_json:
         freed = decimal(sum(sizes) + sum(one.bytes for one in removed))
         done = f"Deleted {_counted(len(deleted), len(removed))}, {freed}."

@@ -127,6 +127,10 @@ class Target(Lenient):
     build_cache: Table | None = None
     subagents: Any = None
 
+    @property
+    def is_local(self) -> bool:
+        return self.kind == "bare" and self.machine == LOCAL
+
     def misfit(self, machine: Machine) -> tuple[str, str] | None:
         """The key that does not suit this kind of target on `machine`, and why."""
         bare = self.kind == "bare"

@@ -14,6 +14,7 @@ from mj.reconciler.host import locks, safe
 from mj.reconciler.host import runtimes as cache
 from mj.reconciler.programs import find_program
 from mj.reconciler.project import Project
+from mj.reconciler.sites import session_in
 from mj.renderers.harnesses import harness_for
 from mj.renderers.harnesses.packages import SOURCES, Package
 from mj.renderers.runtimes import (
@@ -153,7 +154,7 @@ def profiles_named(project: Project, names: Sequence[str]) -> list[str]:
     config = project.config
     if not names:
         return [name for name, profile in config.profiles.items() if profile.enabled]
-    known = {home.session: row.profile for home, row in project.state.sessions().items()}
+    known = {session_in(home): row.profile for home, row in project.state.sessions().items()}
     known |= {session.id: session.profile for session in config.sessions.values()}
     known |= {name: name for name in config.top.profiles}
     for name in names:

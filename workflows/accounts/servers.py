@@ -14,6 +14,7 @@ from mj.reconciler.host import locks, safe
 from mj.reconciler.host.fingerprints import digest
 from mj.reconciler.programs import find_program
 from mj.reconciler.project import Project
+from mj.reconciler.sites import session_in
 from mj.renderers.harnesses import harness_for
 from mj.schema.diagnostics import Fault, Place, Rule, fault
 from mj.schema.masking import Masker
@@ -42,7 +43,7 @@ def serve(
         return run_attached([*server.argv, *request.arguments], server.variables())
     sessions = (row for row in project.state.sessions().values() if row.status != "retired")
     session = config.session_named(name) or next(
-        (s for s in sessions if s.id.session == name), None
+        (s for s in sessions if session_in(s.id) == name), None
     )
     if not session or not (profile := config.profiles.get(session.profile)):
         return run()  # It says what is wrong.

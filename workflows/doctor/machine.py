@@ -107,7 +107,7 @@ def _drift(project: Project, entry: SessionPlan) -> Iterator[Diagnostic]:
     remedy = f"See `mj plan {entry.id}`. Move the change into the config, or run `mj apply`."
     for change in entry.changes:
         if change.drift or any(edit.drift for edit in change.keys):
-            place = Place(Path(project.home(entry.home), change.path))
+            place = Place(Path(project.sites.shown(project.home(entry.home)), change.path))
             yield Diagnostic(Rule.DRIFT, f"{change.path} was changed in the session", remedy, place)
 
 
