@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 import mj
-from benchmarks import commands, linting, quota, usage, watching
+from benchmarks import commands, hosts, linting, quota, usage, watching
 from benchmarks.scene import PROGRAMS, TOOLS, Bench
 
 ROWS = {
@@ -32,6 +32,7 @@ ROWS = {
     "watch-idle": watching.idle,
     "usage": usage.usage,
     "large-plan": commands.large_plan,
+    **hosts.ROWS,
 }
 HEADER = ("What", "mj", "mj's peak memory", "Beside", "mj / that", "Target")
 

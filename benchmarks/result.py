@@ -23,7 +23,7 @@ class Result:
             other, ratio = f"`{name}`: {self._amount(theirs)}", f"{judged:.3f}"
         verdict = ""
         if self.target:
-            limit = f"1/{1 / self.target:g}" if self.beside else self._amount(self.target)
+            limit = f"{self.target:.2g}" if self.beside else self._amount(self.target)
             verdict = f"{limit}: {'met' if judged <= self.target else '**missed**'}"
         return self.what, self._amount(self.value), peak, other, ratio, verdict
 

@@ -75,6 +75,9 @@ def find(project: Project, session: str, names: Sequence[str]) -> Found:
         )
         raise Fault(*(plan.diagnostics if plan.failed else refusal.diagnostics))
 
+    if entry.site:
+        remedy = "Declare it by hand. `mj status` lists what was added."
+        raise fault(Rule.REFUSED, f"`{session}` is not on this machine", remedy)
     stored = documents.read(project.config.folder / SECRETS_FILE, "toml")
     found = Found(project, entry.recorded, Vault(stored.value if stored else {}))
     finder = _Finder(found, outcome.draft, outcome.compiled)
