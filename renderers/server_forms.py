@@ -21,6 +21,8 @@ class ServerForm:
     headers: str = "headers"
     # Whether `command` is an array that holds the arguments too.
     joins_arguments: bool = False
+    # Further fields for a server of mj's own: its tools are plain ones, and may take an hour.
+    own: Table = field(default_factory=dict)
 
     # What stands before a variable's name in a string that the harness expands. `}` ends it.
     reference: str | None = None

@@ -87,9 +87,10 @@ def _add_one(draft: Draft, harness: Harness, book: Book, entry: Entry, server: S
             raise inexpressible(f"fill `{dotted(key)}` from a variable", *key)
 
     variables = {key: _variable(draft, harness, key, value) for key, value in references.items()}
-    table = _stdio(form, server, variables) if server.command else _http(form, server, variables)
+    table = stdio(form, server, variables) if server.command else _http(form, server, variables)
     table = layer({key: value for key, value in table.items() if value}, extra)
-    _put(draft, form, entry, table)
+    put(draft, form, entry.key[1], table)
+    _note_origin(draft, form, entry, table)
     for key, value in references.items():
         variable, place = variables[key], partial(entry.place, *key)
         is_needed_anyway = variable in draft.environment and variable not in draft.dispensable
@@ -164,7 +165,7 @@ def _variable(draft: Draft, harness: Harness, key: Key, value: FromEnv | FromSec
     return PREFIX + "ENV_" * isinstance(value, FromEnv) + name
 
 
-def _stdio(form: ServerForm, server: Server, variables: dict[Key, str]) -> Table:
+def stdio(form: ServerForm, server: Server, variables: dict[Key, str]) -> Table:
     words = [server.command, *server.args]
     plain = {name: value for name, value in server.environment.items() if isinstance(value, str)}
     secret = {key[-1]: variable for key, variable in variables.items()}
@@ -197,14 +198,18 @@ def _http(form: ServerForm, server: Server, variables: dict[Key, str]) -> Table:
     return table | {form.headers: plain}
 
 
-def _put(draft: Draft, form: ServerForm, entry: Entry, table: Table) -> None:
+def put(draft: Draft, form: ServerForm, name: str, table: Table) -> None:
     """Whole: merged with a namesake, it would send that one's keys to this one's URL."""
-    name, file = entry.key[1], form.file or draft.main_document
+    file = form.file or draft.main_document
     for other, document in draft.documents.items():
         for key in (form.key, *form.other_keys):
             if lookup(document.value, *key, name) is not None:
                 draft.revise(other, with_value(draft.documents[other].value, (*key, name), ABSENT))
     draft.revise(file, with_value(draft.documents[file].value, (*form.key, name), table))
+
+
+def _note_origin(draft: Draft, form: ServerForm, entry: Entry, table: Table) -> None:
+    name, file = entry.key[1], form.file or draft.main_document
     source = next(layer for layer in reversed(entry.layers) if lookup(layer.value, *entry.key))
     value = with_value({}, (*form.key, name), table)
     draft.origins[file].append(Rendered(source.path, source.syntax, source.text, value, entry.key))

@@ -1,6 +1,6 @@
 """What every harness module provides. It returns values, and writes nothing."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -164,6 +164,10 @@ class Harness:
         `names` are all that the rule allows, if they are no patterns.
         """
         return {}
+
+    def allowing(self, settings: Table, server: str, tools: Sequence[str]) -> Table:
+        """The main settings, with the rules by which these tools of a server run unasked."""
+        return settings
 
     def variants(self, home: Path) -> dict[str, Table]:
         """For setup: this home's further profiles, by name, with the keys that pick each."""

@@ -4,7 +4,7 @@ import hashlib
 import os
 import sys
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +20,7 @@ from mj.schema.diagnostics import Diagnostic, Fault, Rule
 from mj.schema.documents import Source, decode
 from mj.schema.logins import Lock, Login, RenewalCommand, Slot
 from mj.schema.profiles import Profile
-from mj.schema.values import Key, Table, dotted, lookup, table_at
+from mj.schema.values import Key, Table, dotted, layer, lookup, table_at
 
 SETTINGS = "settings.json"
 STATE = ".claude.json"
@@ -181,6 +181,7 @@ class Claude(Harness):
         other_keys=(("projects", "*", "mcpServers"),),
         stdio={"type": "stdio"},
         http={"type": "http"},
+        own={"alwaysLoad": True},
         reference="${",
     )
     sign_in = SignIn(
@@ -258,6 +259,10 @@ class Claude(Harness):
             if rule == "models" and names
             else {}
         )
+
+    def allowing(self, settings: Table, server: str, tools: Sequence[str]) -> Table:
+        rules = {"permissions": {"allow": [f"mcp__{server}__{tool}" for tool in tools]}}
+        return layer(settings, rules, sets=_SETTINGS_RULES.sets)
 
     def lint(self, draft: Draft) -> None:
         from mj.renderers.harnesses.claude_lint import lint

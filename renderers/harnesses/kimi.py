@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from mj.renderers.choices import Choice, ChoiceForm, found_at, host
@@ -13,7 +13,7 @@ from mj.renderers.server_forms import ServerForm
 from mj.schema.desired import KeyRules, Policy
 from mj.schema.logins import Lock, Login, Slot, TokenRequest
 from mj.schema.profiles import Profile
-from mj.schema.values import Table, lookup, table_at
+from mj.schema.values import Table, layer, lookup, table_at
 
 _CLIENT_ID = "17e5f671-d194-4dfb-9706-5516cb48c098"
 # Each region has a file of its own.
@@ -108,6 +108,7 @@ class Kimi(Harness):
         "mcp.json",
         stdio={"transport": "stdio"},
         http={"transport": "http"},
+        own={"toolTimeoutMs": 3_600_000},
         bearer_variable="bearerTokenEnvVar",
         inherits=True,
     )
@@ -132,6 +133,10 @@ class Kimi(Harness):
 
     def model_names(self, written: str, settings: Table) -> tuple[str, ...]:
         return written, str(lookup(settings, "models", written, "model") or written)
+
+    def allowing(self, settings: Table, server: str, tools: Sequence[str]) -> Table:
+        rules = [{"decision": "allow", "pattern": f"mcp__{server}__{tool}"} for tool in tools]
+        return layer(settings, {"permission": {"rules": rules}}, sets=_RULES.sets)
 
     def lint(self, draft: Draft) -> None:
         from mj.renderers.harnesses.kimi_lint import lint

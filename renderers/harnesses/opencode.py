@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from mj.schema.documents import place_in
 from mj.schema.facts import Facts
 from mj.schema.locations import xdg
 from mj.schema.logins import Login, Slot
-from mj.schema.values import Table, lookup, map_strings, strings_in, table_at
+from mj.schema.values import Table, layer, lookup, map_strings, strings_in, table_at
 
 _DATABASE = ".data/opencode/opencode.db"
 _LEGACY_MIGRATION = "20260805200742_import_legacy_credentials"
@@ -145,6 +145,7 @@ class OpenCode(Harness):
         http={"type": "remote"},
         environment="environment",
         joins_arguments=True,
+        own={"codemode": False, "timeout": 3_600_000},
         reference="{env:",
     )
     sign_in = SignIn(("auth", "login", "--standalone"), "opencode-login", by_cli=True)
@@ -191,6 +192,9 @@ class OpenCode(Harness):
         takes = rule == "providers" and names and not any("." in name for name in names)
         return {"enabled_providers": names} if takes else {}
 
+    def allowing(self, settings: Table, server: str, tools: Sequence[str]) -> Table:
+        return _with_rules(settings, "allow", *(f"{server}_{tool}" for tool in tools))
+
     def keys_among(self, draft: Draft, variables: Iterable[str]) -> set[str]:
         # OpenCode knows hundreds of providers, and nearly all name their variable this way.
         settings = [draft.documents[name].value for name in _SETTINGS]
@@ -234,6 +238,12 @@ class OpenCode(Harness):
                     row = f"cred_mjolnir_{integration.encode(errors='replace').hex()}"
                     slots.append(Slot(self.kind, home, str(path), _DATABASE, row, member))
         draft.logins = slots
+
+
+def _with_rules(settings: Table, effect: str, *actions: str) -> Table:
+    """The last rule that matches wins, and `permissions` comes after `permission`."""
+    rules = [{"action": action, "resource": "*", "effect": effect} for action in actions]
+    return layer(settings, {"permissions": rules}, sets=[("permissions",)])
 
 
 def _repointed(draft: Draft, written: str) -> str:

@@ -1,7 +1,7 @@
 """Codex."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from mj.renderers.choices import Choice, ChoiceForm, host
@@ -91,6 +91,7 @@ class Codex(Harness):
     servers = ServerForm(
         ("mcp_servers",),
         headers="http_headers",
+        own={"startup_timeout_sec": 60, "tool_timeout_sec": 3600},
         bearer_variable="bearer_token_env_var",
         header_variables="env_http_headers",
         forwarded_variables="env_vars",
@@ -163,6 +164,10 @@ class Codex(Harness):
         else:
             own = host(lookup(settings, "model_providers", name, "base_url"))
             yield Choice((name, *own), ("model_provider",))
+
+    def allowing(self, settings: Table, server: str, tools: Sequence[str]) -> Table:
+        rules = {tool: {"approval_mode": "approve"} for tool in tools}
+        return layer(settings, {"mcp_servers": {server: {"tools": rules}}})
 
     def variants(self, home: Path) -> dict[str, Table]:
         names = sorted(
