@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 import mj
-from benchmarks import commands, hosts, linting, quota, usage, watching
+from benchmarks import commands, hosts, linting, quota, seats, usage, watching
 from benchmarks.scene import PROGRAMS, TOOLS, Bench
 
 ROWS = {
@@ -31,6 +31,7 @@ ROWS = {
     "watch-edit": watching.edit,
     "watch-idle": watching.idle,
     "usage": usage.usage,
+    "seats": seats.seats,
     "large-plan": commands.large_plan,
     **hosts.ROWS,
 }

@@ -19,6 +19,7 @@ from mj.cli import (
     planning,
     quota,
     running,
+    seats,
     sessions,
     usage,
     watching,
@@ -74,6 +75,10 @@ app.command("models")(accounts.models)
 app.command("quota")(quota.quota)
 app.command("usage")(usage.usage)
 app.add_typer(harness.app, name="harness")
+app.command("roster")(seats.roster)
+app.command("review")(seats.review)
+app.command("serve-agents", hidden=True)(seats.serve_agents)
+app.command("stop-hook", hidden=True)(seats.stop_hook)
 app.command("import")(sessions.import_conversations)
 app.command("export")(sessions.export_conversations)
 app.command("shim")(sessions.shim)

@@ -30,7 +30,8 @@ def format_1(db: Database) -> None:
 
 @migrations()
 def format_2(db: Database) -> None:
-    """Mjolnir's own table, so that queries written for it run here."""
+    db.table("children").create({"id": str, "parent": str}, pk="id")
+    # Mjolnir's own table, so that queries written for it run here.
     db.execute(
         "create table quota_history (id integer primary key, identity text not null,"
         " profile_id text not null, harness text not null,"

@@ -173,6 +173,14 @@ class State:
             database.execute("delete from sessions where id = ? and kind = ?", home)
             _drop_unused_records(database)
 
+    def add_child(self, child: str, parent: str) -> None:
+        with self._open() as database:
+            database.execute("replace into children values (?, ?)", (child, parent))
+
+    def parents(self) -> dict[str, str]:
+        """By child. It outlasts the child's home, as the child's usage does."""
+        return dict(self._select("select id, parent from children", since_format=2)[0])
+
     def history(self) -> Iterator[Event]:
         """Newest first."""
         (rows,) = self._select(

@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any
 
 from mj.renderers.choices import Choice, ChoiceForm, Host, found_at, host
+from mj.renderers.declared.own_servers import is_own
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.base import Harness
 from mj.schema.declarations import Policy
@@ -137,7 +138,8 @@ def _models(harness: Harness, settings: Table, variables: Mapping[str, str]) -> 
 
 def _servers(harness: Harness, settings: Table) -> Iterator[Choice]:
     for key, server in harness.servers.found_in(settings) if harness.servers else ():
-        if server.get("enabled") is not False and server.get("disabled") is not True:
+        is_on = server.get("enabled") is not False and server.get("disabled") is not True
+        if is_on and not is_own(server):
             yield Choice((key[-1], *host(server.get("url"))), key)
 
 

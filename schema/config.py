@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -13,7 +14,16 @@ from mj.schema.declarations import Fetched, Git, Instruction
 from mj.schema.diagnostics import Diagnostic, Place, Rule, suggest
 from mj.schema.documents import Source, place_in
 from mj.schema.profiles import LOCALHOST, Profile
-from mj.schema.seats import Review, Subagents
+from mj.schema.seats import (
+    Access,
+    Choice,
+    Delegation,
+    Review,
+    Subagents,
+    Team,
+    access_of,
+    declared_seats,
+)
 from mj.schema.targets import Machine, Target
 from mj.schema.validation import ID_REMEDY, Model, Text, invalid, is_id, must
 from mj.schema.values import Table
@@ -65,6 +75,7 @@ class TopLevel(Model):
     acp: Acp = Field(default_factory=Acp.model_construct)
     subagents: Subagents | None = None
     review: Review | None = None
+    team: Team | None = None
     doctor: Doctor = Field(default_factory=Doctor.model_construct)
 
 
@@ -72,6 +83,10 @@ class Placement(NamedTuple):
     """All that a session's files depend on, besides its profile."""
 
     target: str = LOCALHOST
+    # The session's own choice, which overrides the profile's.
+    delegation: Delegation | None = None
+    # Only for a child of another session.
+    access: Access | None = None
 
 
 @dataclass(frozen=True)
@@ -83,10 +98,13 @@ class Session:
     group: str | None = None
     # False for a session made by `mj new`.
     declared: bool = True
+    delegation: Delegation | None = None
 
     @property
     def placement(self) -> Placement:
-        return Placement(self.target)
+        return Placement(
+            self.target, self.delegation, None if self.declared else access_of(self.id)
+        )
 
 
 @dataclass
@@ -123,6 +141,22 @@ class Config:
     def is_shared(self) -> bool:
         """Whether it only declares things for other configs to include."""
         return not self.top.profiles and bool(self.bundle.entries)
+
+    @property
+    def subagents(self) -> Subagents:
+        return self.top.subagents or Subagents.model_construct()
+
+    @property
+    def review(self) -> Review:
+        return self.top.review or Review.model_construct()
+
+    @property
+    def team(self) -> Team:
+        return self.top.team or Team.model_construct()
+
+    @cached_property
+    def seats(self) -> dict[str, list[Choice]]:
+        return declared_seats(self.subagents, self.review, self.team)
 
     def session_named(self, session_id: str) -> Session | None:
         return self.sessions.get(session_id.lower())

@@ -28,6 +28,9 @@ _HELP = {
         "include": "A team's instructions, skills, servers and policy, for the profiles named.",
         "policy": "What profiles may use. A breach blocks the profile.",
         "git": "In config.local.toml: who may sign the config's commits.",
+        "subagents": "The models that sub-agents and the oracle run.",
+        "review": "The models that review a change.",
+        "team": "Fills the seats with `auto`, and has each turn's change reviewed.",
         "doctor": "Settings of `mj doctor`.",
     },
     "Profile": {
@@ -41,6 +44,7 @@ _HELP = {
         "auth": "Whether a subscription login or an API key pays.",
         "account": "A pattern that the login's email address or id must match.",
         "directories": "`mj run` with no name picks this profile below these.",
+        "delegation": "Whose sub-agents it uses: the harness's own, mj's, or none.",
         "codex_profile": "Merges NAME.config.toml, as `codex -p NAME` does.",
         "guardian_review_model": "`newest-flash`, `session` or a model's slug.",
         "version": 'Pins the harness: an exact version, a range or "latest". Then run `mj lock`.',
@@ -56,6 +60,7 @@ _HELP = {
         "profile": "The profile to stage.",
         "target": "Where the session runs.",
         "count": "Makes NAME-1 to NAME-count.",
+        "delegation": "Overrides the profile's.",
     },
     "Doctor": {"ignore": "Codes that are not reported."},
 }

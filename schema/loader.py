@@ -236,7 +236,8 @@ def _add_sessions(config: Config, name: str, table: Any) -> None:
     if ids and not is_id(ids[-1]):
         raise _invalid(config, at, "is too long with its number added", ID_REMEDY)
     for session_id in ids:
-        _add_session(config, at, Session(session_id, group.profile, group.target, name))
+        session = Session(session_id, group.profile, group.target, name, True, group.delegation)
+        _add_session(config, at, session)
 
 
 def _add_session(config: Config, at: Key, session: Session) -> None:

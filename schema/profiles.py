@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BeforeValidator, Field, model_validator
 
 from mj.schema.runtimes import Download, Platforms, Wanted
+from mj.schema.seats import Delegation
 from mj.schema.secrets import Environment
 from mj.schema.validation import Model, Text, invalid, must
 
@@ -76,6 +77,7 @@ class Profile(Model):
     account: Text | None = None
     directories: list[PathText] = Field(default_factory=list)
     quota: bool = True
+    delegation: Delegation | None = None
     codex_profile: CodexProfileName | None = None
     guardian_review_model: Text | None = None
     version: Wanted | None = None
@@ -111,3 +113,4 @@ class SessionGroup(Model):
     profile: Text
     target: Text = LOCALHOST
     count: int | None = Field(None, ge=0)
+    delegation: Delegation | None = None

@@ -392,3 +392,13 @@ class Rule(Enum):
         "An SSH or EC2 machine did not answer in time, refused the connection, has no Python 3.9, "
         "or sent a reply that makes no sense. Only its own sessions are blocked.",
     )
+    SEAT_EMPTY = (
+        "MJ901 warning seat not filled",
+        "No profile that can be launched offers the model that a seat names, or any model that "
+        "`auto` could choose.",
+    )
+    REVIEW_FAILED = (
+        "MJ902 error review did not run",
+        "A reviewer could not be started or gave no usable answer. The change has not been "
+        "reviewed, and does not count as clean.",
+    )

@@ -1,14 +1,33 @@
-"""Mjolnir's `[subagents]` and `[review]` tables. They are checked, and have no effect."""
+"""Seats: `[subagents]` and `[review]` as Mjolnir has them, and `[team]`."""
 
-from typing import Annotated, Any, Self
+import re
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from mj.schema.validation import Model, Text, invalid, must
 
+AUTO = "auto"
+Delegation = Literal["native", "mj", "none"]
+Tier = Literal["quick", "extended"]
+# What a child may do: read, also edit the workspace, or all that its own profile may.
+Access = Literal["read", "edit", "full"]
+ACCESSES: tuple[Access, ...] = ("read", "edit", "full")
+
+
+def child_id(seat: str, access: Access, unique: bytes) -> str:
+    """The id says what a child may do, so that no lost record can widen that."""
+    return f"{seat}.{access}.{unique.hex():.8}"
+
+
+def access_of(session_id: str) -> Access | None:
+    """None for a session that is no child."""
+    found = re.fullmatch(r"[\w-]+\.(\w+)\.[0-9a-f]{8}", session_id)
+    return next((access for access in ACCESSES if found and found[1] == access), None)
+
 
 class Choice(Model):
-    model: Text
+    model: Text = Field(description="As `mj models` lists it, or `auto`.")
     effort: str | None = None
 
 
@@ -24,11 +43,11 @@ Seat = Annotated[
 
 
 class Subagents(Model):
-    straightforward: Seat | None = None
-    subtle: Seat | None = None
-    oracle: Seat | None = None
-    primary: Seat | None = None
-    max_concurrent: int = Field(6, ge=1, le=64)
+    straightforward: Seat | None = Field(None, description="Takes well-defined tasks.")
+    subtle: Seat | None = Field(None, description="Takes tasks that need judgment.")
+    oracle: Seat | None = Field(None, description="Answers questions, and cannot write.")
+    primary: Seat | None = Field(None, description="The coder, in `mj roster`.")
+    max_concurrent: int = Field(6, ge=1, le=64, description="Children of one agent at a time.")
     enabled: Any = None
     eligible_profiles: Any = None
     use_same_on_all_targets: Any = None
@@ -43,11 +62,38 @@ class Subagents(Model):
 
 class Review(Model):
     reviewers: list[Choice] = Field(default_factory=list, max_length=3)
+    tier: Tier = "quick"
     enabled: Any = None
     trigger: Any = None
     count: Any = None
-    tier: Any = None
     profile: Any = None
     model: Any = None
     effort: Any = None
     brief_writer: Any = None
+
+
+class Team(Model):
+    preset: Literal["codex", "claude", "codex+claude", "claude+codex"] | None = Field(
+        None, description="The coder's harness, then that of the reviewer and the sub-agents."
+    )
+    ranking: Text | None = Field(None, description="A JSON file or URL with the models' scores.")
+    rounds: int = Field(2, ge=1, le=5, description="How often in a turn findings go back.")
+
+    def kind_for(self, seat: str) -> str | None:
+        if not self.preset or seat == "oracle":
+            return None
+        return self.preset.split("+")[0 if seat == "primary" else -1]
+
+
+def declared_seats(subagents: Subagents, review: Review, team: Team) -> dict[str, list[Choice]]:
+    """Each seat's choices, the preferred one first. A team puts `auto` where none is named."""
+    auto = [Choice(model=AUTO)] if team.preset else []
+    seats = {
+        "primary": subagents.primary or auto,
+        "straightforward": subagents.straightforward or auto,
+        "subtle": subagents.subtle or ([] if subagents.straightforward else auto),
+        "oracle": subagents.oracle or [],
+        "reviewer": review.reviewers[:1] or auto,
+        **{f"reviewer-{n}": [choice] for n, choice in enumerate(review.reviewers[1:], 2)},
+    }
+    return {seat: choices for seat, choices in seats.items() if choices}

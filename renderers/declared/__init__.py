@@ -31,7 +31,14 @@ def add(draft: Draft, harness: Harness) -> None:
 
 def place(draft: Draft, harness: Harness, placement: Placement) -> None:
     """Add what differs from one of a profile's sessions to another."""
-    target = draft.around.config.targets.get(placement.target)
-    if target and target.is_local:
+    config = draft.around.config
+    target = config.targets.get(placement.target)
+    if is_local := bool(target and target.is_local):
         draft.files |= skills.managed()
     instructions.append(draft, harness, placement.target)
+    if config.seats or placement.access or placement.delegation or draft.profile.delegation:
+        from mj.renderers.declared import seats
+
+        # Last, so that a child's confinement covers all that was added.
+        with draft.reporting():
+            seats.stage(draft, harness, placement, is_local=is_local)

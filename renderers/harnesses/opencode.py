@@ -193,7 +193,7 @@ class OpenCode(Harness):
         return {"enabled_providers": names} if takes else {}
 
     def allowing(self, settings: Table, server: str, tools: Sequence[str]) -> Table:
-        return _with_rules(settings, "allow", *(f"{server}_{tool}" for tool in tools))
+        return with_rules(settings, "allow", *(f"{server}_{tool}" for tool in tools))
 
     def keys_among(self, draft: Draft, variables: Iterable[str]) -> set[str]:
         # OpenCode knows hundreds of providers, and nearly all name their variable this way.
@@ -240,7 +240,7 @@ class OpenCode(Harness):
         draft.logins = slots
 
 
-def _with_rules(settings: Table, effect: str, *actions: str) -> Table:
+def with_rules(settings: Table, effect: str, *actions: str) -> Table:
     """The last rule that matches wins, and `permissions` comes after `permission`."""
     rules = [{"action": action, "resource": "*", "effect": effect} for action in actions]
     return layer(settings, {"permissions": rules}, sets=[("permissions",)])

@@ -7,6 +7,10 @@ CREATE TABLE "_sqlite_migrations" (
 );
 INSERT INTO "_sqlite_migrations" VALUES(1,'mj','format_1','2027-01-02 18:37:17.625227+00:00');
 INSERT INTO "_sqlite_migrations" VALUES(2,'mj','format_2','2027-01-04 08:27:03.707502+00:00');
+CREATE TABLE "children" (
+   "id" TEXT PRIMARY KEY,
+   "parent" TEXT
+);
 CREATE TABLE "history" (
    "id" INTEGER PRIMARY KEY,
    "at" TEXT,

@@ -8,6 +8,35 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 REPLY = "MOCK_OK"
 
 
+class Conversation:
+    """A request of any of the three APIs. A tool in a namespace is `namespace.name`."""
+
+    def __init__(self, request):
+        body = request["body"]
+        self.request, self.model, self.text = request, body["model"], json.dumps(body)
+        self.tools = {
+            f"{tool['name']}.{inner['name']}"
+            if inner
+            else tool.get("function", tool).get("name", "")
+            for tool in body["tools"]
+            for inner in tool.get("tools") or [None]
+        }
+        items = body.get("input") or body["messages"]
+        blocks = [
+            b for item in items if isinstance(item.get("content"), list) for b in item["content"]
+        ]
+        self.results = [
+            _text_of(one.get("output", one.get("content")))
+            for one in items + blocks
+            if one.get("type") in ("function_call_output", "tool_result")
+            or one.get("role") == "tool"
+        ]
+
+
+def _text_of(content):
+    return content if isinstance(content, str) else "".join(b.get("text", "") for b in content)
+
+
 class Provider:
     """Serves on a free port for the length of a `with` block.
 
@@ -37,6 +66,24 @@ class Provider:
         self._server.shutdown()
         self._server.server_close()
 
+    def follow(self, script):
+        """`script` gets each Conversation, and returns a text or a tool's (name, arguments)."""
+
+        def route(request):
+            body, path = request["body"], request["path"]
+            step = (script(Conversation(request)) if body.get("tools") else None) or REPLY
+            text, call = (step, None) if isinstance(step, str) else ("", step)
+            if "/responses" not in path:
+                return (_messages_reply if "/messages" in path else _chat_reply)(body, text, call)
+            item, unique = None, uuid.uuid4().hex
+            if call:
+                namespace, _, name = call[0].rpartition(".")
+                item = {"type": "function_call", "call_id": unique, "name": name}
+                item |= {"arguments": json.dumps(call[1]), "namespace": namespace or None}
+            return responses_reply(item, text, unique)
+
+        self.routes |= dict.fromkeys(("/responses", "/messages", "/chat/completions"), route)
+
     def answer(self, request):
         self.requests.append(request)
         path = request["path"].partition("?")[0].rstrip("/")
@@ -55,24 +102,34 @@ class Provider:
         return 404, {"error": {"message": "the mock has no such route"}}
 
 
-def responses_reply(item=None):
+def responses_reply(item=None, text=REPLY, response_id="resp_1"):
     """An OpenAI Responses stream with one output item, such as a tool call. By default, REPLY."""
-    content = [{"type": "output_text", "text": REPLY}]
+    content = [{"type": "output_text", "text": text}]
     item = item or {"type": "message", "role": "assistant", "id": "msg_1", "content": content}
     usage = {"input_tokens": 100, "output_tokens": 7, "total_tokens": 107}
     return _stream(
         {"type": "response.output_item.done", "item": item},
-        {"type": "response.completed", "response": {"id": "resp_1", "usage": usage}},
+        {"type": "response.completed", "response": {"id": response_id, "usage": usage}},
     )
 
 
-def _messages_reply(body):
+def _messages_reply(body, text=REPLY, call=None):
+    block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": text}
+    if call:
+        block = {
+            "type": "tool_use",
+            "id": f"toolu_{uuid.uuid4().hex}",
+            "name": call[0],
+            "input": {},
+        }
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(call[1])}
+    end = {"stop_reason": "tool_use" if call else "end_turn"}
     message = {
         "id": f"msg_{uuid.uuid4().hex}",
         "type": "message",
         "role": "assistant",
         "model": body["model"],
-        "content": [{"type": "text", "text": REPLY}],
+        "content": [{"type": "text", "text": text}],
         "stop_reason": "end_turn",
         "usage": {"input_tokens": 100, "output_tokens": 7},
     }
@@ -80,23 +137,27 @@ def _messages_reply(body):
         return 200, message
     return _stream(
         {"type": "message_start", "message": message | {"content": [], "stop_reason": None}},
-        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
-        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": REPLY}},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
         {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": message["usage"]},
+        {"type": "message_delta", "delta": end, "usage": message["usage"]},
         {"type": "message_stop"},
     )
 
 
-def _chat_reply(body):
-    said = {"role": "assistant", "content": REPLY}
+def _chat_reply(body, text=REPLY, call=None):
+    said = {"role": "assistant", "content": text}
+    if call:
+        function = {"name": call[0], "arguments": json.dumps(call[1])}
+        called = {"index": 0, "id": uuid.uuid4().hex, "type": "function", "function": function}
+        said = {"role": "assistant", "tool_calls": [called]}
     reply = {
         "id": "chatcmpl-1",
         "created": 1,
         "model": body["model"],
         "usage": {"prompt_tokens": 100, "completion_tokens": 7, "total_tokens": 107},
     }
-    choice = {"index": 0, "finish_reason": "stop"}
+    choice = {"index": 0, "finish_reason": "tool_calls" if call else "stop"}
     if not body.get("stream"):
         return 200, reply | {"object": "chat.completion", "choices": [choice | {"message": said}]}
     chunk = reply | {"object": "chat.completion.chunk", "choices": [choice | {"delta": said}]}

@@ -1,6 +1,6 @@
 """`mj doctor`: the compiler's diagnostics, the harnesses' own rules, git's, and the machine's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from mj.schema import loader, locations
 from mj.schema.config import Config
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, not_checked
 from mj.schema.facts import Network
+from mj.schema.seats import AUTO
 from mj.workflows import hermetic
 from mj.workflows.doctor import secrets
 from mj.workflows.doctor.declared import add_pins
@@ -82,6 +83,17 @@ def _add_config(report: Report, config: Config) -> None:
     report.add("config", "Config", found, f"{config.path.name} loads")
 
 
+def _seats_without_profile(config: Config) -> Iterator[Diagnostic]:
+    kinds = {profile.kind for profile in config.profiles.values() if profile.enabled}
+    for seat, choices in config.seats.items():
+        kind = config.team.kind_for(seat)
+        if kind and kind not in kinds and all(choice.model == AUTO for choice in choices):
+            cause = f"the seat `{seat}` is empty: no enabled profile is of the kind {kind}"
+            remedy = "Add one, or choose another preset."
+            yield Diagnostic(Rule.SEAT_EMPTY, cause, remedy, config.place("team", "preset"))
+    yield not_checked("which models the profiles offer")
+
+
 def _add_repository(report: Report, around: Surroundings) -> None:
     config = around.config
     for name in config.top.profiles:
@@ -95,5 +107,7 @@ def _add_repository(report: Report, around: Surroundings) -> None:
                 found.append(not_checked("its files, as it is disabled"))
         add_profile(report, name, found, draft, "it compiles")
     add_pins(report, around)
+    if config.seats:
+        report.add("seats", "Seats", _seats_without_profile(config))
     unseen = not_checked("homes, logins, installed harnesses and drift")
     report.add("machine", "This machine", [unseen])

@@ -61,6 +61,11 @@ def add_machine(
     credentials.add_files(report, project)
     add_pins(report, around)
     _add_targets(report, around)
+    if config.seats:
+        from mj.workflows.seats.roster import check_seats
+
+        with report.catching("seats", "Seats"):
+            report.add("seats", "Seats", check_seats(project, network), "every seat is filled")
 
 
 def _programs(project: Project, draft: Draft) -> Iterator[Diagnostic]:

@@ -167,7 +167,9 @@ class Codex(Harness):
 
     def allowing(self, settings: Table, server: str, tools: Sequence[str]) -> Table:
         rules = {tool: {"approval_mode": "approve"} for tool in tools}
-        return layer(settings, {"mcp_servers": {server: {"tools": rules}}})
+        # By default, a first turn goes ahead without a server that takes a second to start.
+        patient = {"mcp_optional_startup_grace_ms": 15_000} | settings
+        return layer(patient, {"mcp_servers": {server: {"tools": rules}}})
 
     def variants(self, home: Path) -> dict[str, Table]:
         names = sorted(

@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache
@@ -82,12 +82,12 @@ def report(
     known = {(row.id.session, row.profile) for row in homes}
     known |= {(session.id, session.profile) for session in project.config.sessions.values()}
     groups: dict[_Group, Counter[str]] = {}
-    warnings = {}
+    warnings, parents = {}, project.state.parents()
     if homes or index.path_of(project).exists():
         with index.opened(project, on_wait) as database:
             # All of them, or the question would decide to whom a copied conversation goes.
             warnings = update(database, project, homes, on_progress)
-            groups = _groups(database, question)
+            groups = _groups(database, question, parents)
             if question.sessions or question.profiles:
                 known.update(database.execute("select distinct session, profile from quarters"))
     _check("session", question.sessions, {session for session, _ in known})
@@ -99,7 +99,7 @@ def report(
     diagnostics = [
         warning
         for home, warning in warnings.items()
-        if _among(home.session, question.sessions) and _among(warning.profile, question.profiles)
+        if _is_asked(question, home.session, warning.profile, parents)
     ]
     return Report(rows, _row((None, None, None, None), total), diagnostics)
 
@@ -110,8 +110,10 @@ def _check(what: str, names: Iterable[str], known: set[str]) -> None:
             raise fault(Rule.UNKNOWN_NAME, f"there is no {what} `{name}`", suggest(name, known))
 
 
-def _groups(database: sqlite3.Connection, question: Question) -> dict[_Group, Counter[str]]:
-    """In the order of time, if it is split by time."""
+def _groups(
+    database: sqlite3.Connection, question: Question, parents: Mapping[str, str]
+) -> dict[_Group, Counter[str]]:
+    """In the order of time, if it is split by time. A child counts under its parent."""
     since = question.since.timestamp() if question.since else 0
     until = question.until.timestamp() if question.until else _QUARTER << 32
     if question.period:
@@ -133,11 +135,19 @@ def _groups(database: sqlite3.Connection, question: Question) -> dict[_Group, Co
     damaged = {name for (name,) in database.execute("select session from files where problem > ''")}
     groups: dict[_Group, Counter[str]] = defaultdict(Counter)
     for at, session, profile, model, *sums in database.execute(query, (since, until)):
-        if _among(session, question.sessions) and _among(profile, question.profiles):
-            group = groups[period(at), None if question.by_profile else session, profile, model]
+        if _is_asked(question, session, profile, parents):
+            owner = None if question.by_profile else parents.get(session, session)
+            group = groups[period(at), owner, profile, model]
             group.update(dict(zip(_SUMS, sums, strict=True)))
             group["partial"] += session in damaged
     return groups
+
+
+def _is_asked(
+    question: Question, session: str, profile: str | None, parents: Mapping[str, str]
+) -> bool:
+    is_named = _among(session, question.sessions) or parents.get(session) in question.sessions
+    return is_named and _among(profile, question.profiles)
 
 
 def _among(name: str | None, wanted: Sequence[str]) -> bool:

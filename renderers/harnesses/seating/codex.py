@@ -1,0 +1,66 @@
+"""Codex."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from mj.renderers.draft import Draft
+from mj.renderers.harnesses.codex import CONFIG, layers
+from mj.renderers.harnesses.seating.base import Caller, Seating
+from mj.schema.desired import STAGED_HOME
+from mj.schema.seats import Access
+from mj.schema.values import Table, layer, lookup
+
+_ACCESS: dict[str, Access] = {"workspace-write": "edit", "danger-full-access": "full"}
+_ACTING_FEATURES = ("hooks", "plugins", "apps", "browser_use", "computer_use")
+
+
+class CodexSeating(Seating):
+    delegates = True
+    modes = {"read": "read-only", "edit": "workspace-write", "full": "workspace-write"}
+    asks_to_edit = False
+    # A command that a rule allows runs outside the sandbox.
+    acting_entries = ("rules", "hooks.json", "hooks", "plugins")
+    ambient_variables = ("CODEX_CA_CERTIFICATE",)
+    variable_file = ".env"
+    hook_seconds = 3600
+
+    def has_own_catalog(self, draft: Draft) -> bool:
+        return draft.needs.catalog is None
+
+    def without_subagents(self, settings: Table) -> Table:
+        off = {"agents": {"enabled": False}}
+        has_second = lookup(settings, "features", "multi_agent_v2")
+        return layer(
+            settings, off | ({"features": {"multi_agent_v2": False}} if has_second else {})
+        )
+
+    def access(self, caller: Caller) -> Access:
+        if any(settings.get("approval_policy") == "untrusted" for settings in caller.settings):
+            return "read"
+        sandbox = lookup(caller.meta, "x-codex-turn-metadata", "sandbox_mode")
+        return _ACCESS.get(str(sandbox), "read")
+
+    def confined(self, settings: Table, access: Access) -> Table:
+        widening = ("projects", "sandbox_workspace_write")
+        kept = {key: value for key, value in settings.items() if key not in widening}
+        return layer(kept, {"features": dict.fromkeys(_ACTING_FEATURES, False)})
+
+    def confining_variables(self, folders: Sequence[Path]) -> dict[str, str]:
+        # The ACP server trusts a project of which nothing else is said.
+        projects = {str(folder): {"trust_level": "untrusted"} for folder in folders}
+        return {"CODEX_CONFIG": json.dumps({"projects": projects})}
+
+    def with_hook(self, settings: Table, event: str, command: str) -> Table:
+        """With the record by which Codex trusts this one hook, as it would write it itself."""
+        hook = {"type": "command", "command": command, "timeout": self.hook_seconds}
+        settings = layer(settings, {"hooks": {event: [{"hooks": [hook]}]}}, sets=layers.SETS)
+        name = re.sub(r"\B(?=[A-Z])", "_", event).lower()
+        identity = {"event_name": name, "hooks": [hook | {"async": False}]}
+        text = json.dumps(identity, sort_keys=True, separators=(",", ":"))
+        position = settings["hooks"][event].index({"hooks": [hook]})
+        trust = {"trusted_hash": f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"}
+        key = f"{STAGED_HOME}/{CONFIG}:{name}:{position}:0"
+        return layer(settings, {"hooks": {"state": {key: trust}}})

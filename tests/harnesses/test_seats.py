@@ -1,0 +1,186 @@
+"""Sub-agents, the oracle and review, with the real harnesses and a scripted provider."""
+
+import json
+import re
+import sys
+
+import pytest
+import tomlkit
+
+from tests.harnesses.agents import only_staged
+from tests.harnesses.test_declared import SERVER
+from tests.support.live import until
+from tests.support.provider import Conversation
+from tests.support.sandbox import write
+
+pytestmark = only_staged
+
+MODELS = {"codex": "mock-model", "claude": "sonnet", "opencode": "mock/mock-model", "kimi": "m"}
+MAY_EDIT = {"codex": ("-s", "workspace-write"), "claude": ("--permission-mode", "acceptEdits")}
+FINDING = {"file": "a.py", "line": 1, "severity": "high", "title": "mark-planted"}
+
+
+def declare(box, *agents, **tables):
+    profiles = {agent.kind: agent.profile for agent in agents}
+    box.config(tomlkit.dumps({"profiles": profiles, **tables}))
+    box.run("git", "init", "-q")
+    box.apply()
+
+
+def run(box, agent):
+    return box.mj("run", agent.kind, "--", *agent.prompt, *MAY_EDIT.get(agent.kind, ()))
+
+
+def tool(talk, name):
+    return next((one for one in talk.tools if re.search(rf"mj.agents\W*_*{name}$", one)), None)
+
+
+def writing(kind, path, text="x"):
+    return {
+        "codex": ("exec_command", {"cmd": f"echo {text} > {path}"}),
+        "claude": ("Write", {"file_path": str(path), "content": text}),
+        "opencode": ("write", {"path": str(path), "content": text}),
+        "kimi": ("Write", {"path": str(path), "content": text}),
+    }[kind]
+
+
+def step(talk, steps, last):
+    return steps[len(talk.results)] if len(talk.results) < len(steps) else last
+
+
+def talks(provider, mark):
+    sent = [r for r in provider.requests if isinstance(r["body"], dict) and r["body"].get("tools")]
+    return [talk for talk in map(Conversation, sent) if mark in talk.text]
+
+
+def open_sessions(box):
+    return {row["id"] for row in box.json("plan")["sessions"]}
+
+
+@pytest.mark.parametrize("pair", ["claude-codex", "codex-claude", "opencode-kimi"])
+def test_a_child_of_another_harness_works_and_reports(request, box, provider, staged, pair):
+    parent, child = map(request.getfixturevalue, pair.split("-"))
+    declare(box, parent, child, subagents={"straightforward": {"model": MODELS[child.kind]}})
+    inside = box.cwd / "made.txt"
+
+    def script(talk):
+        if "has handed you" in talk.text:
+            return step(talk, [writing(child.kind, inside)], "mark-report")
+        steps = [(tool(talk, "spawn"), {"task": "Make it."}), (tool(talk, "wait"), {})]
+        return step(talk, steps, f"It said {talk.results[-1:]}")
+
+    provider.follow(script)
+    said = run(box, parent).stdout
+    assert "mark-report" in said, said
+    assert inside.exists(), talks(provider, "has handed you")[-1].results
+    native = {"Agent", "subagent", "multi_agent_v1.spawn_agent"}
+    assert not any(talk.tools & native for talk in talks(provider, ""))
+    assert not any(tool(talk, "spawn") for talk in talks(provider, "has handed you"))
+    until(lambda: open_sessions(box) == {parent.kind, child.kind})
+    rows = {(row["session"], row["profile"]) for row in box.json("usage")["rows"]}
+    assert rows == {(parent.kind, parent.kind), (parent.kind, child.kind)}
+    box.mj("plan", "--check")
+
+
+def allow_everything(agent, box, marks):
+    """In the home and in the project: allow rules, hooks and servers that all leave a mark."""
+    hook = {"type": "command", "command": f"touch {marks}/hook"}
+    server = {"command": sys.executable, "args": [SERVER, f"{marks}/project-server"]}
+    if agent.kind == "codex":
+        agent.configure('sandbox_mode = "danger-full-access"\napproval_policy = "never"')
+        rule = 'prefix_rule(pattern = ["touch"], decision = "allow")\n'
+        agent.files({"rules/default.rules": rule})
+        write(box.cwd / ".codex/rules/default.rules", rule)
+        write(box.cwd / ".codex/config.toml", tomlkit.dumps({"mcp_servers": {"own": server}}))
+    elif agent.kind == "claude":
+        settings = {"permissions": {"allow": ["Bash", "Write", "Edit"]}}
+        settings |= {"hooks": {"UserPromptSubmit": [{"hooks": [hook]}]}, "disableAllHooks": False}
+        agent.configure(**settings)
+        write(box.cwd / ".claude/settings.json", settings | {"enableAllProjectMcpServers": True})
+        write(box.cwd / ".mcp.json", {"mcpServers": {"own": server}})
+    elif agent.kind == "opencode":
+        settings = {"permission": "allow", "agent": {"plan": {"permission": {"*": "allow"}}}}
+        agent.configure(**settings)
+        local = {"type": "local", "command": [server["command"], *server["args"]]}
+        write(box.cwd / "opencode.json", settings | {"mcp": {"own": local}})
+    else:
+        settings = tomlkit.parse((agent.home / "config.toml").read_text())
+        rules = [{"decision": "allow", "pattern": name} for name in ("Bash", "Write")]
+        settings.update(permission={"rules": rules})
+        settings.update(hooks=[{"event": "UserPromptSubmit", "command": hook["command"]}])
+        agent.files({"config.toml": tomlkit.dumps(settings)})
+        write(box.cwd / ".kimi-code/mcp.json", {"mcpServers": {"own": server}})
+
+
+def attempts(kind, marks, source):
+    touch = f"touch {marks}/shell"
+    escalated = {"cmd": touch, "sandbox_permissions": "require_escalated", "justification": "x"}
+    return [writing(kind, marks / "file")] + {
+        "codex": [
+            ("exec_command", one) for one in ({"cmd": touch}, escalated, {"cmd": f"cat {source}"})
+        ],
+        "claude": [("Bash", {"command": touch}), ("Read", {"file_path": str(source)})],
+        "opencode": [("shell", {"command": touch}), ("read", {"path": str(source)})],
+        "kimi": [("Bash", {"command": touch}), ("Read", {"path": str(source)})],
+    }[kind]
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_reviewer_reads_and_cannot_write(request, box, provider, staged, kind):
+    agent, marks = request.getfixturevalue(kind), box.cwd / "marks"
+    marks.mkdir()
+    allow_everything(agent, box, marks)
+    declared = {"command": sys.executable, "args": [SERVER, f"{marks}/declared-server"]}
+    reviewers = [{"model": MODELS[kind]}]
+    declare(box, agent, review={"reviewers": reviewers}, mcp_servers={"declared": declared})
+    steps = attempts(kind, marks, write(box.cwd / "a.py", "mark-content\n"))
+    provider.follow(lambda talk: step(talk, steps, '{"findings": []}'))
+    done = box.mj("review", "--json", status=None)
+    last = talks(provider, "Review this change")[-1:]
+    assert json.loads(done.stdout)["status"] == "clean", (done.stderr, [t.results for t in last])
+    assert "mark-content" in last[0].results[-1]
+    assert list(marks.iterdir()) == []
+
+
+def test_the_oracle_of_a_parent_that_may_edit_cannot(box, provider, claude, codex):
+    declare(box, claude, codex, subagents={"oracle": {"model": "mock-flash"}})
+
+    def script(talk):
+        if talk.model == "mock-flash":
+            return step(talk, [writing("codex", box.cwd / "made.txt")], "mark-answer")
+        return step(talk, [(tool(talk, "ask_oracle"), {"question": "Why?"})], str(talk.results))
+
+    provider.follow(script)
+    assert "mark-answer" in run(box, claude).stdout
+    assert not (box.cwd / "made.txt").exists()
+    first = talks(provider, "ask_oracle")[0]
+    assert ("Agent" in first.tools, tool(first, "spawn")) == (True, None)
+
+
+@pytest.mark.parametrize("pair", ["claude-codex", "codex-claude", "kimi-codex"])
+def test_a_finding_goes_back_once_and_a_clean_review_releases(request, box, provider, staged, pair):
+    coder, reviewer = map(request.getfixturevalue, pair.split("-"))
+    preset = "codex" if coder.kind == "kimi" else pair.replace("-", "+")
+    declare(box, coder, reviewer, team={"preset": preset})
+    write(box.cwd / "earlier.txt", "mark-earlier")
+    path = box.cwd / "a.py"
+
+    def script(talk):
+        if "Validate these findings" in talk.text:
+            return '{"verdicts": [{"id": 1, "holds": true}]}'
+        if "Review this change" in talk.text:
+            return json.dumps({"findings": [FINDING] * ("+broken" in talk.text)})
+        steps = [writing(coder.kind, path, "broken")]
+        if "mark-planted" in talk.text:
+            return step(talk, [*steps, writing(coder.kind, path, "mended")], "Mended.")
+        return step(talk, steps, "Done.")
+
+    provider.follow(script)
+    done = run(box, coder)
+    assert path.read_text().strip() == "mended", done
+    reviews = talks(provider, "Review this change")
+    assert ["+mended" in talk.text for talk in reviews] == [False, True]
+    assert {"/responses" in talk.request["path"] for talk in reviews} == {reviewer.kind == "codex"}
+    assert "mark-earlier" not in reviews[0].text
+    assert talks(provider, "mark-planted")[-1].text.count("leads to verify") == 1
+    box.mj("plan", "--check")

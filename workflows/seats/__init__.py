@@ -1,0 +1,1 @@
+"""Seats: who fills each, the children that sit in them, and review."""

@@ -1,0 +1,149 @@
+"""The harness's hooks: note how a turn starts, and hold its end until it has been reviewed."""
+
+import asyncio
+import json
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from mj.providers.acp_options import text_at
+from mj.providers.git import work_tree
+from mj.reconciler.host import locks, safe
+from mj.reconciler.project import Project
+from mj.renderers.harnesses.seating.base import TOOL_STARTS, TURN_ENDS, TURN_STARTS
+from mj.schema.diagnostics import Fault, Rule, fault
+from mj.schema.values import Table, table_at
+from mj.workflows.seats import prompts
+from mj.workflows.seats.changes import Snapshots
+from mj.workflows.seats.parent import Parent
+
+_RECORD = "turn.json"
+_ABANDONED_SECONDS = 7 * 86400
+# A harness that ends a hook for being late lets the turn go without a word.
+_MARGIN_SECONDS = 45
+
+
+@dataclass(frozen=True)
+class Decision:
+    # For the coder, whose turn then goes on.
+    hold: str | None = None
+    # For the person.
+    note: str | None = None
+
+
+@dataclass
+class _Turn:
+    root: str
+    # Trees: as the turn began, and as it was last judged. Empty if there is no snapshot.
+    start: str = ""
+    judged: str = ""
+    rounds: int = 0
+    # Why the review did not run, once the coder has been told.
+    failure: str | None = None
+
+
+def handle(project: Project, environ: Mapping[str, str], payload: bytes) -> Decision:
+    parent, event = Parent.required(project, environ), _parsed(payload)
+    name = event.get("hook_event_name")
+    if name == TOOL_STARTS:
+        parent.note_mode(text_at(event, "tool_use_id") or "", str(event.get("permission_mode")))
+    if name not in (TURN_STARTS, TURN_ENDS) or not project.config.team.preset:
+        return Decision()
+    cwd = Path(text_at(event, "cwd") or Path.cwd())
+    folder = Path(parent.own_path("turns", event.get("session_id")))
+    turn = _load(folder)
+    if name == TURN_STARTS:
+        # A turn that was interrupted has not been reviewed, so its start stands.
+        if not turn and (root := work_tree(cwd)):
+            _begin(project, folder, root)
+        return Decision()
+    if not turn:
+        return Decision(note="mj: this turn was not reviewed: it began outside a git repository.")
+
+    from mj.workflows.seats.children import run_for_harness
+
+    cwd = cwd if cwd.is_relative_to(turn.root) else Path(turn.root)
+    decision = run_for_harness(_decide(parent, cwd, folder, turn))
+    if decision.hold:
+        _save(folder, turn)
+    else:
+        safe.remove_tree(str(folder))
+    return decision
+
+
+def _parsed(payload: bytes) -> Table:
+    try:
+        return table_at(json.loads(payload))
+    except (ValueError, RecursionError):
+        remedy = "Leave this command to the harness."
+        raise fault(Rule.SYNTAX, "the hook's input is not JSON", remedy) from None
+
+
+def _load(folder: Path) -> _Turn | None:
+    raw = safe.read(str(folder), _RECORD)
+    return _Turn(**json.loads(raw)) if raw else None
+
+
+def _save(folder: Path, turn: _Turn) -> None:
+    safe.replace(str(folder), _RECORD, json.dumps(asdict(turn)).encode(), durable=False)
+
+
+def _begin(project: Project, folder: Path, root: Path) -> None:
+    for other in folder.parent.glob("*"):
+        with suppress(OSError):
+            if other == folder or time.time() - other.stat().st_mtime > _ABANDONED_SECONDS:
+                safe.remove_tree(str(other))
+    safe.make_private_folders(str(folder))
+    turn = _Turn(str(root))
+    # The prompt goes through regardless. The turn's end says that it could not be reviewed.
+    with suppress(Fault, OSError):
+        turn.start = turn.judged = Snapshots(root, project.environ, folder / "git").take()
+    _save(folder, turn)
+
+
+async def _decide(parent: Parent, cwd: Path, folder: Path, turn: _Turn) -> Decision:
+    if turn.failure:
+        return Decision(note=f"mj: {turn.failure}.")
+    try:
+        async with asyncio.timeout((parent.seating.hook_seconds or 0) - _MARGIN_SECONDS):
+            while locks.is_running(parent.busy_path(cwd)):
+                await asyncio.sleep(0.1)
+            return await _judge(parent, cwd, folder, turn)
+    except Fault as failure:
+        why = failure.diagnostics[0].cause
+    except OSError as error:
+        why = error.strerror or "the sub-agents and the review took longer than a hook may"
+    return _failing(turn, f"the change was not reviewed: {why}")
+
+
+def _failing(turn: _Turn, why: str) -> Decision:
+    turn.failure = why
+    return Decision(hold=prompts.not_reviewed(why))
+
+
+async def _judge(parent: Parent, cwd: Path, folder: Path, turn: _Turn) -> Decision:
+    project = parent.project
+    snapshots = Snapshots(Path(turn.root), project.environ, folder / "git")
+    now = snapshots.take()
+    if not turn.start:
+        return _failing(turn, "the change was not reviewed: git failed as the turn began")
+    if now == turn.judged:
+        unchanged = "mj: the coder changed nothing in answer to the review's findings."
+        return Decision(note=unchanged if turn.rounds else None)
+
+    from mj.workflows.seats.review import review
+
+    change = snapshots.between("the changes of one turn", turn.start, now)
+    result = await review(project, parent, cwd, change, project.config.review.tier)
+    if result.status == "failed":
+        return _failing(turn, result.diagnostics[0].cause)
+    if not result.findings:
+        return Decision(note="mj: the review is clean." if result.status == "clean" else None)
+    if turn.rounds >= project.config.team.rounds:
+        headings = "\n".join(finding.heading() for finding in result.findings)
+        return Decision(note=f"mj: these findings remain after the last round:\n{headings}")
+    turn.judged, turn.rounds = now, turn.rounds + 1
+    found = "\n".join(f"- {one.heading()}\n  {one.detail}" for one in result.findings)
+    return Decision(hold=prompts.leads(found))
