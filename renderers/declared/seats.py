@@ -4,16 +4,16 @@ Who fills a seat is decided at each call, so that neither quota nor a catalog ca
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 
 from mj.renderers.declared import instructions, own_servers, servers
 from mj.renderers.draft import Draft
-from mj.renderers.harnesses import every_harness
+from mj.renderers.harnesses import every_harness, harness_for
 from mj.renderers.harnesses.base import Harness
 from mj.renderers.harnesses.seating import ambient_variables, seating_for
 from mj.renderers.harnesses.seating.base import TURN_ENDS, TURN_STARTS
-from mj.schema.config import Config, Placement
+from mj.schema.config import Config, Placement, Session
 from mj.schema.diagnostics import Place, Rule, fault
 from mj.schema.seats import Access, Delegation
 from mj.schema.values import ABSENT, Table, strings_in, with_value
@@ -44,6 +44,16 @@ def tools_of(config: Config, profile: str, placement: Placement) -> list[str]:
     delegates = delegation_of(config, profile, placement) == "mj"
     tools = [*GIVING_WORK, "list_agents", "wait", "close"] if delegates else []
     return tools + [ORACLE] * ("oracle" in config.seats)
+
+
+def over_acp(config: Config, session: Session, variables: Mapping[str, str]) -> list[Table]:
+    """The `mcpServers` of an ACP session, for a harness whose home cannot hold a server."""
+    has_own_form = harness_for(config.profiles[session.profile].kind).servers
+    if has_own_form or not tools_of(config, session.profile, session.placement):
+        return []
+    env = [{"name": name, "value": value} for name, value in variables.items()]
+    arguments = ["-P", "-m", "mj", *SERVE]
+    return [{"name": SERVER, "command": sys.executable, "args": arguments, "env": env}]
 
 
 def missing_extra() -> tuple[str, str] | None:

@@ -202,7 +202,8 @@ class OpenCode(Harness):
         return {
             name
             for name in variables
-            if name.endswith("_API_KEY") or (name in named and name.isupper())
+            if name.endswith("_API_KEY")
+            or (name in named and name.isupper() and name != "MJ_PYTHON")
         }
 
     def signed_in_slots(self, draft: Draft, home: Path, rows: Iterable[str]) -> list[Slot]:

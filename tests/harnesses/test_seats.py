@@ -50,7 +50,8 @@ def step(talk, steps, last):
 
 def talks(provider, mark):
     sent = [r for r in provider.requests if isinstance(r["body"], dict) and r["body"].get("tools")]
-    return [talk for talk in map(Conversation, sent) if mark in talk.text]
+    # Codex's ACP server has a model of its own choice give each conversation a title.
+    return [t for t in map(Conversation, sent) if mark in t.text and "luna" not in t.model]
 
 
 def open_sessions(box):
@@ -66,6 +67,10 @@ def test_a_child_of_another_harness_works_and_reports(request, box, provider, st
     def script(talk):
         if "has handed you" in talk.text:
             return step(talk, [writing(child.kind, inside)], "mark-report")
+        if parent.kind == "opencode" and not tool(talk, "spawn"):
+            # Its first request does not wait for servers.
+            return "shell", {"command": "sleep 1"}
+        talk.results = [result for result in talk.results if "straightforward-1" in result]
         steps = [(tool(talk, "spawn"), {"task": "Make it."}), (tool(talk, "wait"), {})]
         return step(talk, steps, f"It said {talk.results[-1:]}")
 
@@ -74,12 +79,41 @@ def test_a_child_of_another_harness_works_and_reports(request, box, provider, st
     assert "mark-report" in said, said
     assert inside.exists(), talks(provider, "has handed you")[-1].results
     native = {"Agent", "subagent", "multi_agent_v1.spawn_agent"}
-    assert not any(talk.tools & native for talk in talks(provider, ""))
+    assert not any(talk.tools & native for talk in talks(provider, "straightforward-1"))
     assert not any(tool(talk, "spawn") for talk in talks(provider, "has handed you"))
     until(lambda: open_sessions(box) == {parent.kind, child.kind})
     rows = {(row["session"], row["profile"]) for row in box.json("usage")["rows"]}
     assert rows == {(parent.kind, parent.kind), (parent.kind, child.kind)}
     box.mj("plan", "--check")
+
+
+@pytest.mark.parametrize(
+    ("mode", "child_kind", "made"),
+    [
+        (("--permission-mode", "default"), "codex", set()),
+        (("--permission-mode", "acceptEdits"), "opencode", {"inside"}),
+        (("-s", "workspace-write"), "claude", {"inside"}),
+        (("-s", "danger-full-access"), "claude", {"inside", "outside"}),
+    ],
+)
+def test_a_child_may_do_no_more_than_its_parent(
+    request, box, provider, staged, mode, child_kind, made
+):
+    parent = request.getfixturevalue("codex" if mode[0] == "-s" else "claude")
+    child = request.getfixturevalue(child_kind)
+    allow_everything(child, box, box.root / "tmp")
+    declare(box, parent, child, subagents={"straightforward": {"model": MODELS[child_kind]}})
+    paths = [box.cwd / "inside", box.home / "outside"]
+
+    def script(talk):
+        if "has handed you" in talk.text:
+            return step(talk, [writing(child_kind, path) for path in paths], "mark-report")
+        steps = [(tool(talk, "spawn"), {"task": "Make them."}), (tool(talk, "wait"), {})]
+        return step(talk, steps, str(talk.results))
+
+    provider.follow(script)
+    assert "mark-report" in box.mj("run", parent.kind, "--", *parent.prompt, *mode).stdout
+    assert {path.name for path in paths if path.exists()} == made
 
 
 def allow_everything(agent, box, marks):
@@ -157,11 +191,10 @@ def test_the_oracle_of_a_parent_that_may_edit_cannot(box, provider, claude, code
     assert ("Agent" in first.tools, tool(first, "spawn")) == (True, None)
 
 
-@pytest.mark.parametrize("pair", ["claude-codex", "codex-claude", "kimi-codex"])
+@pytest.mark.parametrize("pair", ["claude-codex", "codex-claude"])
 def test_a_finding_goes_back_once_and_a_clean_review_releases(request, box, provider, staged, pair):
     coder, reviewer = map(request.getfixturevalue, pair.split("-"))
-    preset = "codex" if coder.kind == "kimi" else pair.replace("-", "+")
-    declare(box, coder, reviewer, team={"preset": preset})
+    declare(box, coder, reviewer, team={"preset": pair.replace("-", "+")})
     write(box.cwd / "earlier.txt", "mark-earlier")
     path = box.cwd / "a.py"
 

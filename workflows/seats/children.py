@@ -2,13 +2,11 @@
 
 import asyncio
 import os
-import signal
-from collections.abc import AsyncIterator, Coroutine, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
 
 from mj.providers.acp import AcpError, Session, connect
 from mj.providers.acp_options import EFFORT, MODE, MODEL, tables, text_at
@@ -29,8 +27,9 @@ from mj.workflows.seats.parent import Parent, project_folders
 from mj.workflows.seats.roster import Roster, bind
 from mj.workflows.seats.rules import Candidate
 
-T = TypeVar("T")
 _OPENING_SECONDS = 180
+_MAX_REFUSALS = 8
+_REFUSED = "That is more than you may do. Go on without it."
 
 
 class Failed(Exception):
@@ -46,13 +45,26 @@ class Child:
     # What goes before the first prompt.
     preface: str = ""
     has_acted: bool = False
+    # Which of its requests for permission are granted.
+    grants: Callable[[Table], bool] = lambda tool_call: False
+    refusals: int = 0
 
     async def ask(self, text: str) -> str:
         preface, self.preface = self.preface, ""
+        self.refusals, heard = 0, 0
         reply = await self.session.prompt(preface + text)
+        # Some harnesses take a refusal for the end of the turn.
+        while reply.stop_reason == "cancelled" and heard < self.refusals <= _MAX_REFUSALS:
+            heard = self.refusals
+            reply = await self.session.prompt(_REFUSED)
         if reply.stop_reason != "end_turn":
             raise AcpError("it stopped before the end of its turn")
         return reply.text
+
+    def permit(self, tool_call: Table) -> bool:
+        is_granted = self.grants(tool_call)
+        self.refusals += not is_granted
+        return is_granted
 
     def hear(self, update: Table) -> None:
         if update.get("sessionUpdate") == "tool_call":
@@ -135,11 +147,11 @@ class Bench:
                 await session.choose(EFFORT, candidate.effort)
             await session.choose(MODE, seating.modes[access])
         child = Child(home.session, candidate, access, session)
-        session.on_update = child.hear
+        session.on_update, session.permit = child.hear, child.permit
         if access == "full":
-            session.permit = lambda tool_call: True
+            child.grants = lambda tool_call: True
         elif access == "edit" and seating.asks_to_edit:
-            session.permit = partial(is_edit_inside, self.cwd)
+            child.grants = partial(is_edit_inside, self.cwd)
         child.preface = self._preface(home, access)
         return child
 
@@ -175,21 +187,3 @@ def is_edit_inside(cwd: Path, tool_call: Table) -> bool:
             path.is_relative_to(cwd) and "/." not in f"/{path.relative_to(cwd)}" for path in paths
         )
     )
-
-
-def run_for_harness(work: Coroutine[Any, Any, T]) -> T:
-    """Run it until it ends, or this process is told to, or the process that started this one."""
-    starter = os.getppid()
-
-    async def main() -> T:
-        task = asyncio.create_task(work)
-        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-        while not task.done() and os.getppid() == starter:
-            await asyncio.wait([task], timeout=0.5)
-        task.cancel()
-        return await task
-
-    with suppress(asyncio.CancelledError):
-        return asyncio.run(main())
-    raise SystemExit(1)

@@ -2,11 +2,14 @@
 
 import asyncio
 import json
+import os
+import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from mj.providers.acp_options import text_at
 from mj.providers.git import work_tree
@@ -62,15 +65,35 @@ def handle(project: Project, environ: Mapping[str, str], payload: bytes) -> Deci
     if not turn:
         return Decision(note="mj: this turn was not reviewed: it began outside a git repository.")
 
-    from mj.workflows.seats.children import run_for_harness
+    if event.get("stop_hook_active") is False:
+        # The turn that was last held was interrupted, or ended without asking again.
+        turn.rounds, turn.failure = 0, None
 
     cwd = cwd if cwd.is_relative_to(turn.root) else Path(turn.root)
-    decision = run_for_harness(_decide(parent, cwd, folder, turn))
+    decision = _run_for_harness(_decide(parent, cwd, folder, turn))
     if decision.hold:
         _save(folder, turn)
     else:
         safe.remove_tree(str(folder))
     return decision
+
+
+def _run_for_harness(work: Coroutine[Any, Any, Decision]) -> Decision:
+    """Run it until it ends, or this process is told to, or the process that started this one."""
+    starter = os.getppid()
+
+    async def main() -> Decision:
+        task = asyncio.create_task(work)
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        while not task.done() and os.getppid() == starter:
+            await asyncio.wait([task], timeout=0.5)
+        task.cancel()
+        return await task
+
+    with suppress(asyncio.CancelledError):
+        return asyncio.run(main())
+    raise SystemExit(1)
 
 
 def _parsed(payload: bytes) -> Table:

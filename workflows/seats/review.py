@@ -94,12 +94,15 @@ def review_revision(
     network: Network,
 ) -> Review:
     """With no `revision`, of the uncommitted changes."""
-    root = changes.root_of(cwd)
-    if revision:
-        change = changes.of_revision(root, project.environ, revision)
-    else:
-        with scratch_folder(project) as folder:
-            change = changes.Snapshots(root, project.environ, folder / "git").uncommitted()
+    try:
+        root = changes.root_of(cwd)
+        if revision:
+            change = changes.of_revision(root, project.environ, revision)
+        else:
+            with scratch_folder(project) as folder:
+                change = changes.Snapshots(root, project.environ, folder / "git").uncommitted()
+    except Fault as failure:
+        return Review(tier, "failed", diagnostics=failure.diagnostics)
     return asyncio.run(review(project, parent, cwd, change, tier, network))
 
 

@@ -1,5 +1,6 @@
 """The `mj-agents` MCP server."""
 
+import asyncio
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from mj.reconciler.project import Project
 from mj.renderers.declared.seats import SERVER, tools_of
 from mj.schema.diagnostics import Fault
 from mj.schema.values import Table
-from mj.workflows.seats.children import Failed, run_for_harness
+from mj.workflows.seats.children import Failed
 from mj.workflows.seats.delegation import Crew
 from mj.workflows.seats.parent import Parent
 
@@ -91,4 +92,5 @@ def serve(project: Project, environ: Mapping[str, str], cwd: Path) -> None:
         finally:
             await crew.close_all()
 
-    run_for_harness(main())
+    # A signal ends it at once, and each child's keeper sees to the rest.
+    asyncio.run(main())

@@ -44,8 +44,11 @@ class CodexSeating(Seating):
         return _ACCESS.get(str(sandbox), "read")
 
     def confined(self, settings: Table, access: Access) -> Table:
-        widening = ("projects", "sandbox_workspace_write")
+        modes = {"sandbox_mode", "default_permissions"}
+        widening = {"projects", "sandbox_workspace_write", *modes}
         kept = {key: value for key, value in settings.items() if key not in widening}
+        # The thread that titles a conversation has tools too, and takes its mode from here.
+        kept |= {"sandbox_mode": "read-only"} if modes & settings.keys() else {}
         return layer(kept, {"features": dict.fromkeys(_ACTING_FEATURES, False)})
 
     def confining_variables(self, folders: Sequence[Path]) -> dict[str, str]:

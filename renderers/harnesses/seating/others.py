@@ -69,10 +69,11 @@ def _items(value: Any) -> list[Any]:
 
 
 class KimiSeating(Seating):
+    """Its stop hook runs once a turn has been released, so it cannot hold one."""
+
     modes = {"read": "plan", "edit": "default", "full": "default"}
     acting_entries = ("hooks", "plugins", "agents")
     ambient_variables = ("KIMI_CODE_NO_AUTO_UPDATE", "KIMI_DISABLE_TELEMETRY")
-    hook_seconds = 600
 
     def provider_of(self, model: str, providers: list[tuple[str, ...]], settings: Table) -> str:
         return str(lookup(settings, "models", model, "provider")).removeprefix("managed:")
@@ -89,10 +90,6 @@ class KimiSeating(Seating):
 
     def confining_variables(self, folders: Sequence[Path]) -> dict[str, str]:
         return {"KIMI_CODE_TRUST_WORKSPACE": "0"}
-
-    def with_hook(self, settings: Table, event: str, command: str) -> Table:
-        hook = {"event": event, "command": command, "timeout": self.hook_seconds}
-        return layer(settings, {"hooks": [hook]}, sets=[("hooks",)])
 
 
 def _denying(settings: Table, *tools: str) -> Table:

@@ -1,0 +1,93 @@
+import os
+import signal
+
+import pytest
+
+from mj.renderers.harnesses.seating import seating_for
+from mj.renderers.harnesses.seating.base import Caller
+from mj.workflows.seats.children import is_edit_inside
+from tests.seats.support import PROFILES, open_sessions, serving, team
+from tests.support.acp_agent import is_alive
+from tests.support.live import until
+from tests.support.sandbox import MJ
+
+SEATS = """
+[subagents]
+straightforward = [{ model = "small" }, { model = "haiku", effort = "high" }]
+max_concurrent = 1
+"""
+
+
+def test_failover_messages_and_both_limits(box):
+    codex, claude = team(box, SEATS)
+    codex.answers()
+    claude.answers(("More", "second"), ("", "first"))
+    with serving(box) as (_, call):
+        name = call("spawn", task="Go")["agent"]
+        assert "the limit is 1" in call("spawn", task="Too")
+        assert call("wait")[0]["reports"] == ["first"]
+        assert "may do more than you" in call("send", "read-only", agent=name, message="More")
+        call("send", agent=name, message="More")
+        assert call("wait")[0]["reports"] == ["second"]
+        turn = claude.turns()[0]
+        assert (turn["model"], turn["thought_level"], turn["mode"]) == (
+            "haiku",
+            "high",
+            "acceptEdits",
+        )
+        for command in ("serve-agents", "review"):
+            assert "one level" in box.run(MJ, command, env=turn["environment"], status=1).stderr
+        call("close", agent=name)
+        assert (call("list_agents"), open_sessions(box)) == ([], {"codex", "claude"})
+        assert call("spawn", "read-only", task="Again")["access"] == "read"
+    assert len(codex.turns()) == 1
+
+
+def test_a_child_is_ended_and_retired_when_its_parent_is_killed(box):
+    codex, _ = team(box, SEATS)
+    codex.answers(("", "hang"))
+    with serving(box) as (server, call):
+        call("spawn", task="Go")
+        [turn] = until(codex.turns, 60)
+        os.killpg(server.pid, signal.SIGKILL)
+    until(lambda: not is_alive(turn["pid"]))
+    until(lambda: open_sessions(box) == {"codex", "claude"})
+
+
+def test_a_child_gets_no_variable_of_its_parent(box):
+    own = 'settings.env.ANTHROPIC_BASE_URL = "http://127.0.0.1:9"\nenvironment.A_TOKEN = "made-up"'
+    codex, _ = team(box, 'subagents.oracle.model = "big"', PROFILES + own)
+    codex.answers(("", "Because."))
+    # As Claude Code exports its settings' variables to a server.
+    box.env["ANTHROPIC_BASE_URL"] = "http://127.0.0.1:9"
+    with serving(box, "claude") as (_, call):
+        assert call("ask_oracle", question="Why?") == "Because."
+    [turn] = codex.turns()
+    assert turn["mode"] == "read-only"
+    assert not turn["environment"].keys() & {"ANTHROPIC_BASE_URL", "A_TOKEN"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode", "settings", "expected"),
+    [
+        ("claude", None, {}, "read"),
+        ("claude", "plan", {}, "read"),
+        ("claude", "default", {}, "read"),
+        ("claude", "acceptEdits", {"permissions": {"deny": ["Edit(keys/**)"]}}, "read"),
+        ("claude", "bypassPermissions", {"permissions": {"deny": ["Bash(rm *)"]}}, "edit"),
+        ("claude", "bypassPermissions", {"permissions": {"deny": ["Agent"]}}, "full"),
+        ("opencode", None, {"permission": {"bash": "ask"}}, "edit"),
+        ("opencode", None, {"permission": "ask"}, "read"),
+        ("opencode", None, {"agent": {"build": {"permission": {"edit": {"*": "deny"}}}}}, "read"),
+        ("codex", None, {}, "read"),
+    ],
+)
+def test_what_a_parent_can_pass_on(kind, mode, settings, expected):
+    assert seating_for(kind).access(Caller({}, mode, [settings])) == expected
+
+
+@pytest.mark.parametrize("path", ["a.py", "../a.py", ".git/hooks/x", "link/a.py"])
+def test_only_a_plain_edit_in_the_workspace_is_granted(box, path):
+    (box.cwd / "link").symlink_to(box.home)
+    call = {"kind": "edit", "locations": [{"path": path}]}
+    assert is_edit_inside(box.cwd, call) == (path == "a.py")
