@@ -1,17 +1,23 @@
 """Sub-agents, the oracle and review, with the real harnesses and a scripted provider."""
 
 import json
+import os
 import re
+import signal
+import subprocess
 import sys
+import threading
+import time
 
 import pytest
 import tomlkit
 
 from tests.harnesses.agents import only_staged
 from tests.harnesses.test_declared import SERVER
+from tests.seats.support import open_sessions
 from tests.support.live import until
 from tests.support.provider import Conversation
-from tests.support.sandbox import write
+from tests.support.sandbox import MJ, write
 
 pytestmark = only_staged
 
@@ -52,10 +58,6 @@ def talks(provider, mark):
     sent = [r for r in provider.requests if isinstance(r["body"], dict) and r["body"].get("tools")]
     # Codex's ACP server has a model of its own choice give each conversation a title.
     return [t for t in map(Conversation, sent) if mark in t.text and "luna" not in t.model]
-
-
-def open_sessions(box):
-    return {row["id"] for row in box.json("plan")["sessions"]}
 
 
 @pytest.mark.parametrize("pair", ["claude-codex", "codex-claude", "opencode-kimi"])
@@ -217,3 +219,34 @@ def test_a_finding_goes_back_once_and_a_clean_review_releases(request, box, prov
     assert "mark-earlier" not in reviews[0].text
     assert talks(provider, "mark-planted")[-1].text.count("leads to verify") == 1
     box.mj("plan", "--check")
+
+
+def test_opencode_cannot_spawn_while_it_plans(box, provider, opencode):
+    seat = {"model": MODELS["opencode"]}
+    declare(box, opencode, subagents={"straightforward": seat})
+    wait = "glob", {"pattern": "*"}
+    provider.follow(lambda talk: "Ready." if tool(talk, "list_agents") else time.sleep(1) or wait)
+    box.mj("run", "opencode", "--", *opencode.prompt, "--agent", "plan")
+    assert not tool(talks(provider, "list_agents")[-1], "spawn")
+
+
+@pytest.mark.parametrize("kind", ["claude", "codex"])
+def test_a_killed_parent_takes_its_child_with_it(request, box, provider, staged, kind):
+    parent = request.getfixturevalue(kind)
+    declare(box, parent, subagents={"straightforward": {"model": MODELS[kind]}})
+    ended = threading.Event()
+
+    def script(talk):
+        if "has handed you" in talk.text:
+            return ended.wait(100) and "Too late."
+        return step(talk, [(tool(talk, "spawn"), {"task": "Go."})], (tool(talk, "wait"), {}))
+
+    provider.follow(script)
+    command = [MJ, "run", kind, "--", *parent.prompt]
+    options = {"stdin": subprocess.DEVNULL, "start_new_session": True}
+    with subprocess.Popen(command, env=box.env, cwd=box.cwd, **options) as process:
+        until(lambda: talks(provider, "has handed you"), 90)
+        assert len(open_sessions(box)) == 2
+        os.killpg(process.pid, signal.SIGKILL)
+    until(lambda: open_sessions(box) == {kind}, 60)
+    ended.set()

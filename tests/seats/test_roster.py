@@ -5,6 +5,7 @@ import pytest
 
 from tests.seats.support import PROFILES, team
 from tests.support.provider import Provider
+from tests.support.quota import Services, reply
 from tests.support.sandbox import write
 
 RANKS = [("big", 70, 9), ("opus", 60, 8), ("haiku", 30, 1)]
@@ -93,3 +94,16 @@ def test_a_delegation_that_cannot_be_had_blocks_its_profile(box, kind, delegatio
 def test_without_the_extra_the_server_says_what_to_install(box):
     code = "import sys; sys.modules['mcp'] = None; from mj.cli.main import main; main()"
     assert "[seats]" in box.run(sys.executable, "-c", code, "serve-agents", status=1).stderr
+
+
+def test_quota_moves_a_seat_and_causes_no_drift(box):
+    with Provider() as provider:
+        services = Services(box, provider)
+        services.add("one", "codex", 10)
+        services.add("two", "codex", 60)
+        team(box, 'subagents.oracle.model = "big"', (box.repo / "config.toml").read_text())
+        box.apply()
+        assert bound(box)["oracle"] == ("one", "big")
+        services.answers["one"] = 200, reply("codex", 100)
+        assert bound(box, "--refresh")["oracle"] == ("two", "big")
+        box.mj("plan", "--check")

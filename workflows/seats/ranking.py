@@ -57,7 +57,8 @@ def load(project: Project, network: Network) -> tuple[dict[str, Rank], list[Diag
 
 
 def _ranks(source: Source) -> dict[str, Rank]:
-    return {rank.model: rank for rank in validate(_Ranking, source.value, (), [source]).models}
+    ranking = validate(_Ranking, {"models": []} | source.value, (), [source])
+    return {rank.model: rank for rank in ranking.models}
 
 
 def _fetched(
