@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
-from mj.providers.acp_options import Option, find_option, limit_models, note_choice, text_at
+from mj.providers.acp_options import Option, find_option, limit_models, note_choice, tables, text_at
 from mj.schema.values import Table, canonical, table_at
 
 _OPENING = ("session/new", "session/load", "session/resume", "session/fork")
@@ -37,9 +37,10 @@ class Relay:
         to_editor: BinaryIO,
         required: Mapping[str, Sequence[str]],
         models: Collection[str],
+        servers: Sequence[Table] = (),
     ) -> None:
         self._to_agent, self._to_editor = to_agent, to_editor
-        self._required, self._models = required, models
+        self._required, self._models, self._servers = required, models, servers
         self._writing = threading.Lock()
         # By request id: the editor's requests that open a session, and mj's own.
         self._opening: dict[str, str] = {}
@@ -51,6 +52,9 @@ class Relay:
                 if (message := _parse(line)).get("method") in _OPENING:
                     session = text_at(message, "params", "sessionId") or ""
                     self._opening[canonical(message.get("id"))] = session
+                    if self._servers and (given := table_at(message, "params")):
+                        given["mcpServers"] = [*tables(given, "mcpServers"), *self._servers]
+                        line = _encode(message)
                 self._tell_agent(line)
 
     def from_agent(self, lines: BinaryIO) -> None:
@@ -113,10 +117,12 @@ class Relay:
 
 
 @contextmanager
-def relaying(required: Mapping[str, Sequence[str]], models: Collection[str]) -> Iterator[None]:
+def relaying(
+    required: Mapping[str, Sequence[str]], models: Collection[str], servers: Sequence[Table] = ()
+) -> Iterator[None]:
     """A child that is started in this block finds the relay on its standard input and output."""
     # On a terminal it is no editor that talks, but a person who signs in.
-    if not (required or models) or os.isatty(0):
+    if not (required or models or servers) or os.isatty(0):
         yield
         return
     editor_in, editor_out = os.dup(0), os.dup(1)
@@ -124,7 +130,8 @@ def relaying(required: Mapping[str, Sequence[str]], models: Collection[str]) -> 
     for pipe, standard in ((agent_in, 0), (agent_out, 1)):
         os.dup2(pipe, standard)
         os.close(pipe)
-    relay = Relay(os.fdopen(to_agent, "wb"), os.fdopen(os.dup(editor_out), "wb"), required, models)
+    ends = os.fdopen(to_agent, "wb"), os.fdopen(os.dup(editor_out), "wb")
+    relay = Relay(*ends, required, models, servers)
     threads = [
         threading.Thread(target=pump, args=(os.fdopen(source, "rb"),), daemon=True)
         for pump, source in ((relay.from_editor, os.dup(editor_in)), (relay.from_agent, from_agent))

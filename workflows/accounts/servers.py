@@ -15,9 +15,12 @@ from mj.reconciler.host.fingerprints import digest
 from mj.reconciler.programs import find_program
 from mj.reconciler.project import Project
 from mj.reconciler.sites import session_in
+from mj.reconciler.state import HomeId
 from mj.renderers.harnesses import harness_for
+from mj.schema.config import Session
 from mj.schema.diagnostics import Fault, Place, Rule, fault
 from mj.schema.masking import Masker
+from mj.schema.profiles import LOCALHOST
 from mj.workflows.running import Request
 
 # Puts a question to the person. False if the answer is no, or there is nobody to ask.
@@ -48,7 +51,13 @@ def serve(
     if not session or not (profile := config.profiles.get(session.profile)):
         return run()  # It says what is wrong.
     approvals = harness_for(profile.kind).approvals(profile, unconstrained=unconstrained)
-    with relaying(approvals, profile.models):
+    servers = []
+    if config.seats:
+        from mj.renderers.declared.seats import over_acp
+
+        own = config.session_named(name) or Session(name, session.profile, LOCALHOST, None, False)
+        servers = over_acp(config, own, launch.own_variables(project, HomeId(name, profile.kind)))
+    with relaying(approvals, profile.models, servers):
         return run()
 
 
