@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 import mj
-from benchmarks import commands, hosts, linting, quota, seats, usage, watching
+from benchmarks import commands, hosts, linting, memory, quota, seats, usage, watching
 from benchmarks.scene import PROGRAMS, TOOLS, Bench
 
 ROWS = {
@@ -30,6 +30,7 @@ ROWS = {
     "watch-rotation": watching.rotation,
     "watch-edit": watching.edit,
     "watch-idle": watching.idle,
+    "memory": memory.search,
     "usage": usage.usage,
     "seats": seats.seats,
     "large-plan": commands.large_plan,

@@ -16,6 +16,7 @@ from mj.cli import (
     doctor,
     harness,
     inspecting,
+    memory,
     planning,
     quota,
     running,
@@ -79,6 +80,7 @@ app.command("roster")(seats.roster)
 app.command("review")(seats.review)
 app.command("serve-agents", hidden=True)(seats.serve_agents)
 app.command("stop-hook", hidden=True)(seats.stop_hook)
+app.command("serve-memory", hidden=True)(memory.serve)
 app.command("import")(sessions.import_conversations)
 app.command("export")(sessions.export_conversations)
 app.command("shim")(sessions.shim)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from mj.schema.memory import Memory
 from mj.schema.runtimes import Download, Platforms, Wanted
 from mj.schema.seats import Delegation
 from mj.schema.secrets import Environment
@@ -78,6 +79,7 @@ class Profile(Model):
     directories: list[PathText] = Field(default_factory=list)
     quota: bool = True
     delegation: Delegation | None = None
+    memory: Memory | None = None
     codex_profile: CodexProfileName | None = None
     guardian_review_model: Text | None = None
     version: Wanted | None = None

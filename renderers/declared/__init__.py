@@ -1,6 +1,6 @@
 """Adds to a profile what the config declares for many: instructions, skills and MCP servers."""
 
-from mj.renderers.declared import instructions, servers, skills
+from mj.renderers.declared import instructions, memory, servers, skills
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.base import Harness
 from mj.schema.bundles import reaches
@@ -35,6 +35,7 @@ def place(draft: Draft, harness: Harness, placement: Placement) -> None:
     target = config.targets.get(placement.target)
     if is_local := bool(target and target.is_local):
         draft.files |= skills.managed()
+        memory.add(draft, harness)
     instructions.append(draft, harness, placement.target)
     if config.seats or placement.access or placement.delegation or draft.profile.delegation:
         from mj.renderers.declared import seats

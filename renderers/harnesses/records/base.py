@@ -1,10 +1,11 @@
-"""Where a harness keeps its records, and what they say about tokens. Nothing here reads a file."""
+"""Where a harness keeps its records, and what they say. Nothing here reads a file."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from mj.renderers.harnesses.records.entries import Entry
 from mj.schema.documents import Syntax
 from mj.schema.values import Table
 
@@ -83,6 +84,12 @@ class Records:
     usage_words: tuple[bytes, ...] = ()
     settings_file: tuple[str, Syntax] | None = None
 
+    # Likewise for the lines that hold entries.
+    entry_words: tuple[bytes, ...] = ()
+    # For a database: SQL for each conversation's `name`, the time it was `updated` and its `size`,
+    # and for the rows of the one called :name.
+    conversations_query = entries_query = ""
+
     def holds_conversation(self, path: str) -> bool:
         return path.endswith(self.endings)
 
@@ -96,6 +103,14 @@ class Records:
         `memory` starts empty for each file and is stored between runs, so it holds no text of
         the conversation.
         """
+        raise NotImplementedError
+
+    def conversation_name(self, path: str) -> str:
+        """The harness's own id, which stays when the file is archived or compressed."""
+        return path.rpartition("/")[2].partition(".jsonl")[0]
+
+    def entries(self, record: Table, memory: Table) -> Iterator[Entry]:
+        """Like `usage`, for what was said and done. What the harness injects is left out."""
         raise NotImplementedError
 
 

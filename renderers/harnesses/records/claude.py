@@ -15,6 +15,7 @@ from mj.renderers.harnesses.records.base import (
     lacks,
     moment,
 )
+from mj.renderers.harnesses.records.entries import Edit, Entry, call_text, file_edits, text_of
 from mj.schema.values import Table, lookup, table_at
 
 _COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -31,6 +32,7 @@ class ClaudeRecords(Records):
     folders = ("projects",)
     usage_words = (b'"usage"', b'"modelUsage"')
     settings_file = ("settings.json", "json")
+    entry_words = (b'"message"',)
 
     def holds_conversation(self, path: str) -> bool:
         return super().holds_conversation(path) and not path.endswith("/journal.jsonl")
@@ -48,6 +50,35 @@ class ClaudeRecords(Records):
                 tokens = Tokens(*counts(used, *_TOTALS, "cacheCreationEphemeral1hInputTokens"))
                 model = label(name).removesuffix("[1m]")
                 yield Tally(conversation, family, memory.get("at"), model, provider, tokens)
+
+    def entries(self, record: Table, memory: Table) -> Iterator[Entry]:
+        role = record.get("type")
+        if role not in ("user", "assistant") or record.get("isMeta"):
+            return
+        content = record["message"].get("content")
+        said = Entry(role, moment(record.get("timestamp")), "", record.get("cwd") or "")
+        for part in content if isinstance(content, list) else [{"text": content}]:
+            if part.get("type") == "tool_use":
+                text, edits = call_text(part["name"], part["input"]), _edits(part)
+                yield said._replace(role="tool_call", text=text, call=part["id"], edits=edits)
+            elif part.get("type") == "tool_result":
+                yield said._replace(
+                    role="tool_result",
+                    text=text_of(part.get("content")),
+                    call=part["tool_use_id"],
+                    succeeded=not part.get("is_error"),
+                )
+            elif not (text := text_of([part])).startswith("<system-reminder>"):
+                yield said._replace(text=text)
+
+
+def _edits(call: Table) -> Iterator[Edit]:
+    arguments = call["input"]
+    if call["name"] == "NotebookEdit":
+        yield from file_edits(arguments, "notebook_path", "", "new_source")
+    elif call["name"] in ("Write", "Edit", "MultiEdit"):
+        for step in arguments.get("edits") or [{}]:
+            yield from file_edits(arguments | step, "file_path", "old_string", "new_string")
 
 
 def _reply(record: Table, at: float | None, provider: str, conversation: int) -> Iterator[Request]:

@@ -1,6 +1,8 @@
 """Codex's rollouts. Old ones have running totals; new ones also have a record of each response."""
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 
 from mj.renderers.harnesses.records.base import (
     Finding,
@@ -15,11 +17,21 @@ from mj.renderers.harnesses.records.base import (
     lacks,
     moment,
 )
+from mj.renderers.harnesses.records.entries import (
+    Edit,
+    Entry,
+    added_by,
+    call_text,
+    patch_edits,
+    text_of,
+)
 from mj.schema.values import Table, lookup, table_at
 
 _COUNTS = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
 # Old versions numbered the turns of each thread, so only a UUID tells one turn from all others.
 _UUID_LENGTH = 36
+# What Codex itself says in the user's role, in versions that do not mark it.
+_INJECTED = ("<environment_context>", "<user_instructions>", "# AGENTS.md instructions")
 
 
 def _tokens(used: list[int]) -> Tokens:
@@ -32,6 +44,10 @@ class CodexRecords(Records):
     endings = (".jsonl", ".jsonl.zst")
     usage_words = (b'"token_', b'"turn_context"', b'"session_meta"')
     settings_file = ("config.toml", "toml")
+    entry_words = (
+        *(b'"response_item"', b'"turn_context"', b'"session_meta"'),
+        *(b'"FileChange"', b'"patch_apply_end"'),
+    )
 
     def usage(self, record: Table, memory: Table, setup: Setup) -> Iterator[Finding]:
         kind, payload = record.get("type"), table_at(record, "payload")
@@ -49,6 +65,54 @@ class CodexRecords(Records):
         elif kind == "event_msg" and payload.get("type") == "token_count" and payload.get("info"):
             found = _running_total(payload["info"], at, provider, memory)
             yield from (finding for finding in found if is_own or isinstance(finding, Mark))
+
+    def conversation_name(self, path: str) -> str:
+        return super().conversation_name(path)[-_UUID_LENGTH:]
+
+    def entries(self, record: Table, memory: Table) -> Iterator[Entry]:
+        kind, payload = record.get("type"), table_at(record, "payload")
+        if kind in ("session_meta", "turn_context"):
+            memory["folder"] = payload.get("cwd") or memory.get("folder")
+        at, folder = moment(record.get("timestamp")), memory.get("folder") or ""
+        entry = Entry("tool_result", at, "", folder, label(payload.get("call_id")))
+        item = table_at(payload, "item")
+        if kind == "response_item":
+            yield from _item(payload, entry)
+        elif item.get("type") == "FileChange" and item.get("status") == "completed":
+            yield entry._replace(call=item["id"], edits=_changes(item), succeeded=True)
+        elif payload.get("type") == "patch_apply_end" and payload.get("success"):
+            yield entry._replace(edits=_changes(payload), succeeded=True)
+
+
+def _item(item: Table, entry: Entry) -> Iterator[Entry]:
+    kind = item["type"]
+    if kind == "message" and item["role"] in ("user", "assistant"):
+        notes = table_at(item, "internal_chat_message_metadata_passthrough")
+        parts = [
+            part
+            for number, part in enumerate(item["content"])
+            if lookup(notes, "content_item_metadata", number, "provenance", "type") != "harness"
+            and not text_of([part]).startswith(_INJECTED)
+        ]
+        yield entry._replace(role=item["role"], text=text_of(parts))
+    elif kind in ("function_call", "custom_tool_call"):
+        arguments = item.get("arguments") or item.get("input") or ""
+        edits = patch_edits(arguments) if item["name"] == "apply_patch" else ()
+        with suppress(ValueError):
+            arguments = json.loads(arguments)
+        tool = ".".join(filter(None, (item.get("namespace"), item["name"])))
+        yield entry._replace(role="tool_call", text=call_text(tool, arguments), edits=edits)
+    elif kind in ("function_call_output", "custom_tool_call_output"):
+        text = text_of(item["output"])
+        # Old versions record no other sign that a patch was applied.
+        yield entry._replace(text=text, succeeded="Success. Updated the following" in text)
+
+
+def _changes(event: Table) -> Iterator[Edit]:
+    for path, change in table_at(event, "changes").items():
+        written = change["content"].splitlines() if change.get("type") == "add" else []
+        lines = written or added_by(change.get("unified_diff") or "")
+        yield from (Edit(name, lines) for name in (path, change.get("move_path")) if name)
 
 
 def _thread(meta: Table, at: float | None) -> Table:

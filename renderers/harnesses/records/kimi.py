@@ -15,6 +15,7 @@ from mj.renderers.harnesses.records.base import (
     lacks,
     moment,
 )
+from mj.renderers.harnesses.records.entries import Entry, call_text, file_edits, text_of
 from mj.schema.values import Table, lookup, table_at
 
 _COUNTS = ("inputOther", "inputCacheRead", "inputCacheCreation", "output")
@@ -25,6 +26,7 @@ class KimiRecords(Records):
     endings = ("/wire.jsonl",)
     usage_words = (b'"usage.record"', b'"step.')
     settings_file = ("config.toml", "toml")
+    entry_words = (b'"context.append_', b'"profile.bind"')
 
     def usage(self, record: Table, memory: Table, setup: Setup) -> Iterator[Finding]:
         event = table_at(record, "event")
@@ -42,6 +44,31 @@ class KimiRecords(Records):
             same = counts(table_at(event, "usage"), *_COUNTS) == memory["last"][3]
             if same and (model := label(event.get("model"))):
                 yield _request(memory["last"], setup)._replace(model=model, rank=1)
+
+    def conversation_name(self, path: str) -> str:
+        conversation, _, agent = path.removesuffix("/wire.jsonl").partition("/agents/")
+        name = conversation.rpartition("/")[2]
+        return name if agent in ("", "main") else f"{name}.{agent}"
+
+    def entries(self, record: Table, memory: Table) -> Iterator[Entry]:
+        if folder := lookup(record, "environmentDisclosure", "cwd"):
+            memory["folder"] = folder
+        event, message = table_at(record, "event"), table_at(record, "message")
+        at, call = moment(record.get("time")), label(event.get("toolCallId"))
+        entry = Entry("assistant", at, "", memory.get("folder", ""), call)
+        if message.get("role") in ("user", "assistant"):
+            if lookup(message, "origin", "kind") != "injection":
+                yield entry._replace(role=message["role"], text=text_of(message["content"]))
+        elif event.get("type") == "content.part":
+            yield entry._replace(text=text_of([event["part"]]))
+        elif event.get("type") == "tool.call":
+            tool, arguments = event["name"], table_at(event, "args")
+            writes = tool in ("Write", "Edit")
+            edits = file_edits(arguments, "path", "old_string", "new_string") if writes else ()
+            yield entry._replace(role="tool_call", text=call_text(tool, arguments), edits=edits)
+        elif event.get("type") == "tool.result":
+            text, failed = text_of(event["result"].get("output")), event["result"].get("isError")
+            yield entry._replace(role="tool_result", text=text, succeeded=not failed)
 
 
 def _request(last: list[Any], setup: Setup) -> Request:

@@ -17,7 +17,15 @@ from mj.renderers.harnesses.records.base import (
     lacks,
     moment,
 )
-from mj.schema.values import Table, table_at
+from mj.renderers.harnesses.records.entries import (
+    Edit,
+    Entry,
+    call_text,
+    file_edits,
+    patch_edits,
+    text_of,
+)
+from mj.schema.values import Table, lookup, table_at
 
 # A fork copies its parent's messages under new ids, and leaves them out of its own totals.
 _MESSAGES = """
@@ -44,6 +52,15 @@ def _tokens(used: Table, cache: Table) -> Tokens:
 
 class OpenCodeRecords(Records):
     database = HARNESS.login_database
+    conversations_query = """
+    select session_id as name, max(time_updated) as updated, count(*) as size
+    from session_message group by session_id
+    """
+    entries_query = """
+    select type, m.time_created, data, directory
+    from session_message m join session_v2 s on s.id = session_id
+    where session_id = :name and type in ('user', 'assistant') order by seq
+    """
 
     def usage_queries(self, memory: Table) -> list[tuple[str, Table]]:
         seen = {"number": memory.get("number", 0), "since": memory.get("since", 0) - _OVERLAP_MS}
@@ -69,6 +86,30 @@ class OpenCodeRecords(Records):
                 partial=lacks(used, "input", "output"),
                 conversation=None if record["inherited"] else conversation,
             )
+
+    def entries(self, record: Table, memory: Table) -> Iterator[Entry]:
+        message, at = json.loads(record["data"]), moment(record["time_created"])
+        said = Entry(record["type"], at, "", record["directory"])
+        for part in message.get("content") or [message]:
+            if part.get("type") != "tool":
+                yield said._replace(text=text_of([part]))
+                continue
+            tool, state, used = part["name"], part["state"], said._replace(call=part["id"])
+            text, edits = (
+                call_text(tool, state.get("input")),
+                _edits(tool, table_at(state, "input")),
+            )
+            yield used._replace(role="tool_call", text=text, edits=edits)
+            text = text_of(state.get("content") or lookup(state, "error", "message"))
+            succeeded = state.get("status") == "completed"
+            yield used._replace(role="tool_result", text=text, succeeded=succeeded)
+
+
+def _edits(tool: str, arguments: Table) -> Iterator[Edit]:
+    if tool in ("write", "edit"):
+        yield from file_edits(arguments, "path", "oldString", "newString")
+    elif tool in ("patch", "apply_patch"):
+        yield from patch_edits(arguments.get("patchText") or "")
 
 
 RECORDS = OpenCodeRecords()

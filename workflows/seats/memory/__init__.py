@@ -1,0 +1,1 @@
+"""The `mj-memory` MCP server: past conversations, and notes on each project."""
