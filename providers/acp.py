@@ -19,8 +19,8 @@ from typing import Any
 from acp import PROTOCOL_VERSION, RequestError
 from acp.connection import Connection
 
-from mj.providers.acp_options import Option, find_option, note_choice, tables, text_at
-from mj.schema.values import Table, lookup, table_at
+from mj.providers.acp_options import Option, find_option, note_choice, text_at
+from mj.schema.values import Table, lookup, table_at, tables
 from mj.schema.version import VERSION
 
 _SIGN_IN_NEEDED = -32000

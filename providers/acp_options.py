@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from mj.schema.values import Table, lookup
+from mj.schema.values import Table, lookup, tables
 
 # The protocol's categories. An option is named by one of these, or by its own id.
 MODEL, EFFORT, MODE = "model", "thought_level", "mode"
@@ -41,11 +41,6 @@ class Option:
             return method, {"sessionId": session, key: value}
         parameters = {"sessionId": session, "configId": self.id, "value": value}
         return "session/set_config_option", parameters
-
-
-def tables(value: Any, *key: str) -> list[Table]:
-    found = lookup(value, *key)
-    return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
 
 
 def text_at(value: Any, *key: str) -> str | None:

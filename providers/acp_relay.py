@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
-from mj.providers.acp_options import Option, find_option, limit_models, note_choice, tables, text_at
-from mj.schema.values import Table, canonical, table_at
+from mj.providers.acp_options import Option, find_option, limit_models, note_choice, text_at
+from mj.schema.values import Table, canonical, table_at, tables
 
 _OPENING = ("session/new", "session/load", "session/resume", "session/fork")
 _INTERNAL_ERROR = -32603

@@ -27,10 +27,12 @@ def gather(project: Project, drafts: Sequence[Draft], network: Network) -> list[
     """Providers are asked side by side."""
     prompts = _codex_prompts(project, [draft for draft in drafts if draft.needs.codex_prompt])
 
+    is_wary = network is Network.FAMILIAR or (network is Network.REFRESH and project.is_cautious)
+
     def facts_for(draft: Draft) -> Facts | Fault:
         facts = Facts(codex_prompt=prompts.get(draft.name))
         try:
-            if draft.needs.catalog and network is Network.FAMILIAR:
+            if draft.needs.catalog and is_wary:
                 facts.unfamiliar_provider = _has_moved(project, draft, draft.needs.catalog)
             if draft.needs.catalog and not facts.unfamiliar_provider:
                 facts.catalog = _catalog(project, draft, draft.needs.catalog, network)

@@ -12,7 +12,7 @@ from mj.reconciler import nesting
 from mj.reconciler.checkouts import Checkouts
 from mj.reconciler.host import locks, safe
 from mj.reconciler.sites import Connections, Sites, session_in, site_of
-from mj.reconciler.state import HomeId, State
+from mj.reconciler.state import HomeId, Recorded, State
 from mj.renderers.draft import Surroundings
 from mj.renderers.sources import STATE_FILE, staged_home_around
 from mj.schema import documents, loader, locations
@@ -113,6 +113,9 @@ class Project:
     @cached_property
     def state(self) -> State:
         return State(self.folder / STATE_FILE)
+
+    def local_homes(self) -> list[Recorded]:
+        return [row for row in self.state.sessions().values() if not site_of(row.id)]
 
     def surroundings(self, *, online: bool = False) -> Surroundings:
         path = self.config.folder / locations.SECRETS_FILE

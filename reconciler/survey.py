@@ -196,6 +196,10 @@ class Survey:
             entry.note = "its earlier home is taken up again" if live["exists"] else None
         elif found.fingerprint:
             entry.action = "update"
+        elif row.profile != entry.profile:
+            # The history has to date this: it tells whose the session's conversations are.
+            entry.action, entry.fingerprint = "update", f"from {row.profile}"
+            entry.note = f"it leaves the profile {row.profile}"
         elif live["interrupted"]:
             entry.action, entry.note = "update", "an interrupted apply is cleared up"
         if additions:

@@ -136,3 +136,8 @@ def layer(
 
     merger = Merger([(dict, tables), (list, arrays)], ["override"], ["override"])
     return merger.merge(base, over)
+
+
+def tables(value: Any, *key: str) -> list[Table]:
+    found = lookup(value, *key)
+    return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []

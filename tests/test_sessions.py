@@ -207,3 +207,13 @@ def test_kimi_conversation_that_went_on_in_one_home_moves_whole(box):
     assert box.json("import", "p")["copied"] == 0
     assert box.json("export", "p")["diagnostics"] == []
     assert tree(home / "sessions") == tree(staged / "sessions")
+
+
+def test_passing_a_session_to_a_like_profile_is_a_recorded_change(box):
+    profiles = '[profiles.a]\nkind = "grok"\n[profiles.b]\nkind = "grok"\n'
+    for name in "ab":
+        box.config(f'{profiles}[sessions.s]\nprofile = "{name}"')
+        box.apply()
+    (event,) = box.json("history")["history"][0]["sessions"]
+    assert (event["ids"], event["profile"]) == (["s"], "b")
+    box.mj("plan", "--check")

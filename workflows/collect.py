@@ -19,6 +19,7 @@ from mj.renderers.harnesses import harness_for
 from mj.renderers.logins import load_record
 from mj.schema.diagnostics import Diagnostic, Rule, fault, suggest
 from mj.workflows.accounts.usage import remember
+from mj.workflows.seats.memory.index import forget_deleted
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,7 @@ def collect(project: Project, garbage: list[Garbage]) -> tuple[list[Garbage], li
             project.state.forget(item.row.id)
         gone = [SessionPlan(d.name, d.row.profile, d.row.target, "retire") for d in deleted]
         project.state.save([], history.event(project, "gc", gone))
+    forget_deleted(project)
     return deleted, diagnostics
 
 

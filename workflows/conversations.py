@@ -12,6 +12,7 @@ from mj.reconciler.sites import session_in, site_of
 from mj.reconciler.state import Recorded
 from mj.renderers.harnesses import harness_for
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, suggest
+from mj.workflows.accounts.usage import remember
 
 
 @dataclass
@@ -46,6 +47,9 @@ def _transfer(project: Project, row: Recorded, inward: bool) -> Transfer:
     homes = (own, staged) if inward else (staged, own)
     result = Transfer(*((own, host.shown(staged)) if inward else (host.shown(staged), own)))
 
+    if not inward:
+        # First, so that a copy in another session cannot pass for the original.
+        result.diagnostics += remember(project, [row])
     with project.writing():
         for entry in (*harness.conversations, *harness.conversation_indexes):
             # The user's own links are followed; those in a staged home are not.

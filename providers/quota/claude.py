@@ -13,10 +13,9 @@ from mj.providers.quota.reading import (
     amount,
     moment,
     reading,
-    tables,
     window,
 )
-from mj.schema.values import Key, Table, lookup, table_at
+from mj.schema.values import Key, Table, lookup, table_at, tables
 
 _HEADERS = {"anthropic-beta": "oauth-2025-04-20", "anthropic-version": "2023-06-01"}
 _LENGTHS = {"session": 5 * HOUR, "weekly_all": WEEK, "weekly_scoped": WEEK}

@@ -12,10 +12,9 @@ from mj.providers.quota.reading import (
     Window,
     amount,
     reading,
-    tables,
     window,
 )
-from mj.schema.values import Table, lookup, table_at
+from mj.schema.values import Table, lookup, table_at, tables
 
 _CONFIG = "config.toml"
 

@@ -16,11 +16,10 @@ from mj.providers.quota.reading import (
     amount,
     reading,
     spent,
-    tables,
     window,
 )
 from mj.schema.logins import Slot
-from mj.schema.values import Table, lookup, table_at
+from mj.schema.values import Table, lookup, table_at, tables
 
 _MAINLAND = "https://api.kimi.com/coding/v1"
 # Each region's login has a file of its own.

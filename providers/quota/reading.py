@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from mj.schema.values import Table
-
 USAGE_PRICED, UNPUBLISHED = "API", "n/a"
 HOUR, DAY, WEEK = 3600, 86400, 604800
 _MAX_WINDOWS = 32
@@ -131,7 +129,3 @@ def moment(value: Any) -> int | None:
     elif seconds > 1e11:
         seconds /= 1000
     return int(seconds) if seconds and 0 < seconds < 1e11 else None
-
-
-def tables(value: Any) -> list[Table]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

@@ -16,10 +16,9 @@ from mj.providers.quota.reading import (
     amount,
     reading,
     spent,
-    tables,
     window,
 )
-from mj.schema.values import Key, Table, lookup
+from mj.schema.values import Key, Table, lookup, tables
 
 _HOSTS = {"api.z.ai": "Z.ai", "open.bigmodel.cn": "Zhipu"}
 _UNITS: dict[float | None, int] = {3: HOUR, 6: WEEK}

@@ -4,7 +4,7 @@ import errno
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +13,11 @@ from mj.reconciler.hosts import Host, Unreachable, side_by_side
 from mj.reconciler.logins.grant import Grant, session_of
 from mj.reconciler.logins.store import Held, encode
 from mj.reconciler.programs import find_program
+from mj.reconciler.project import Project
 from mj.reconciler.sites import site_in
 from mj.renderers.harnesses import harness_for
-from mj.schema.diagnostics import Diagnostic, Place, Rule
-from mj.schema.logins import Login, RenewalCommand, TokenRequest
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule
+from mj.schema.logins import Login, RenewalCommand, Slot, TokenRequest
 
 _RETRY_SECONDS = 30
 _LOCK_SECONDS = 15
@@ -195,7 +196,10 @@ def _by_command(
     store, harness = grant.store, harness_for(grant.store.slot.kind)
     unwanted = {harness.home_variable, *harness.competing_variables}
     name, *arguments = command.argv
-    if (program := find_program(name, environ.get("PATH", ""))) is None:
+    program = _pinned_program(store.project, store.slot) or find_program(
+        name, environ.get("PATH", "")
+    )
+    if program is None:
         raise NotRenewed(f"`{name}` is not on PATH", Fate.UNSPENT)
     command = replace(command, argv=(program, *arguments))
     with credentials.reserved(store.slot.path):
@@ -213,3 +217,18 @@ def _by_command(
         store.write_home(whole, after)
     if not after.login or after.version == current.version:
         raise failure
+
+
+def _pinned_program(project: Project, slot: Slot) -> str | None:
+    """If a profile with this home has its harness installed by mj, there may be none on PATH."""
+    from mj.reconciler.runtimes import installed_program
+    from mj.renderers.runtimes import pins_of
+
+    around = project.surroundings()
+    for name in project.config.profiles:
+        with suppress(Fault):
+            if str(around.home_of(name)) == slot.home and (
+                pin := pins_of(project.config, name).get("harness")
+            ):
+                return installed_program(project, pin)
+    return None

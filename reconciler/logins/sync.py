@@ -124,6 +124,25 @@ class Logins:
                     grant.forget(grant.selected)
         return report
 
+    def install(
+        self, slot: Slot, source: str, report: LoginReport
+    ) -> tuple[str | None, str | None]:
+        """Take a new sign-in from a scratch home. Returns the versions before and after."""
+        claims, before, after = {source: Claim((slot,))}, None, None
+        [(name, members)] = self._members(claims).items()
+        with self._locked(name, members, claims, report) as grant:
+            # The scratch home is no copy: nothing is pushed to it, and no ledger lists it.
+            copy = grant.ledger.copies.pop(source)
+            renewal.recover(grant)
+            # A session may hold a later generation of the old login, which is the one to keep.
+            before = grant.sync()[0].version
+            grant.ledger.copies[source] = copy
+            grant.take_from(source)
+            del grant.ledger.copies[source]
+            after = grant.store.read_home().version
+            grant.sync()
+        return before, after
+
     def _seed(self, slot: Slot, home: str) -> Held:
         # Once the generation is in the ledger, a later sync knows this copy for what it is.
         name = _name(slot)

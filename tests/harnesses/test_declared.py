@@ -3,7 +3,7 @@
 import socket
 import subprocess
 import sys
-import time
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -13,7 +13,7 @@ import tomlkit
 from tests.declared.support import SECRET, Repo, holders, secrets
 from tests.harnesses.agents import only_staged, skill
 from tests.support.batch import fill
-from tests.support.live import read
+from tests.support.live import read, until
 
 SERVER = str(Path(__file__).parents[1] / "support/mcp_server.py")
 pytestmark = only_staged
@@ -24,6 +24,16 @@ def declare(agent, **tables):
         tomlkit.dumps({"profiles": {"work": agent.profile}, **tables})
     )
     agent.declare()
+
+
+def hold_replies_for(provider, *logs):
+    """A harness may ask the model before its servers are up, and end with the reply."""
+
+    def wait(request):
+        with suppress(AssertionError):
+            until(lambda: all(map(read, logs)))
+
+    provider.routes |= dict.fromkeys(("/responses", "/messages", "/completions"), wait)
 
 
 @pytest.fixture(params=["codex", "claude", "opencode", "kimi"])
@@ -64,17 +74,7 @@ def test_instructions_skills_and_servers_reach_the_harness(agent, box, provider,
     )
     box.mj("lock")
 
-    def once_both_have_started(request):
-        """A harness may ask the model before its servers are up, and end with the reply."""
-        deadline = time.monotonic() + 20
-        while time.monotonic() < deadline and not all(
-            read(box.root / f"{n}.log") for n in ("stdio", "http")
-        ):
-            time.sleep(0.05)
-
-    provider.routes |= dict.fromkeys(
-        ("/responses", "/messages", "/completions"), once_both_have_started
-    )
+    hold_replies_for(provider, box.root / "stdio.log", box.root / "http.log")
     turn = agent.turn()
     assert turn.marks >= {"template", "local", "pinned"}
     assert "skills/mj" in turn.text or "mj/SKILL.md" in turn.text or "configure mj" in turn.text
@@ -103,14 +103,14 @@ def test_instructions_go_to_the_file_that_is_really_read(request, box, staged, k
 @pytest.mark.parametrize(
     ("kind", "command"),
     [
-        ("codex", f"mcp add probe --env PROBE_PASSWORD={SECRET} -- true"),
-        ("claude", f"mcp add probe --env PROBE_PASSWORD={SECRET} -- true"),
-        ("opencode", f"mcp add probe --global --env PROBE_PASSWORD={SECRET} -- true"),
+        ("codex", f"mcp add probe --env PROBE_PASSWORD={SECRET}"),
+        ("claude", f"mcp add probe --env PROBE_PASSWORD={SECRET}"),
+        ("opencode", f"mcp add probe --global --env PROBE_PASSWORD={SECRET}"),
     ],
 )
 def test_server_added_by_the_harnesss_own_command_is_adopted(request, box, staged, kind, command):
     agent = request.getfixturevalue(kind)
-    agent.run(*command.split())
+    agent.run(*command.split(), "--", sys.executable, SERVER, box.root / "stdio.log")
     assert [row["name"] for row in box.json("adopt", "work", "--yes")["adopted"]] == ["probe"]
     box.apply()
     assert holders(box.repo, SECRET) == [box.repo / "secrets.toml"]
@@ -119,12 +119,11 @@ def test_server_added_by_the_harnesss_own_command_is_adopted(request, box, stage
         for path in holders(box.staged("work"), SECRET)
         if not {"backups", "log"} & set(path.parts)
     ] == []
-    assert (
-        "probe"
-        in box.mj(
-            "run", "work", "--", "mcp", "list", *["--standalone"] * (kind == "opencode")
-        ).stdout
-    )
+    (box.root / "stdio.log").unlink(missing_ok=True)
+    hold_replies_for(agent.provider, box.root / "stdio.log")
+    agent.declare = lambda: None
+    agent.turn()
+    assert read(box.root / "stdio.log") == SECRET
 
 
 def test_claude_keeps_to_the_policy_by_itself(claude, box):

@@ -7,6 +7,7 @@ from typing import Any
 
 from mj.reconciler import launch
 from mj.reconciler.project import Project
+from mj.reconciler.sites import home_id
 from mj.reconciler.state import HomeId
 from mj.reconciler.survey import Survey
 from mj.renderers.draft import Draft
@@ -71,17 +72,25 @@ def explain(
         refusal = fault(Rule.REFUSED, f"`{name}` is disabled or retired", "Name an active session.")
         raise Fault(*(survey.plan().diagnostics or refusal.diagnostics))
     draft, home = outcome.draft, HomeId(session.id, outcome.draft.profile.kind)
+    site = project.sites.of_target(session.target)
+    address = project.home(home_id(*home, site))
+    folder = project.sites.last_known_path(address) or address
     masker = Masker(draft.known_secrets())
     found: list[Explained] = []
     for path, document in draft.documents.items():
         # A harness's own state is large and of no interest, unless it is asked for.
         if file == path or (file is None and not document.rules.policies.get(())):
-            found += _settings(draft, path, masker, project.home(home))
+            found += _settings(draft, path, masker, folder)
     for path, staged in sorted(draft.files.items()):
         if file is None or f"{path}/".startswith(f"{file.rstrip('/')}/"):
             found += _file(draft, path, staged.content)
     if file in (None, ENVIRONMENT):
-        found += _environment(draft, launch.own_variables(project, home), masker)
+        own = launch.own_variables(project, home)
+        if site:
+            own = harness_for(home.kind).home_variables(Path(folder)) | {
+                "MJ_SESSION_ID": session.id
+            }
+        found += _environment(draft, own, masker)
 
     if file and not found:
         remedy = suggest(file, [*draft.documents, *draft.files, ENVIRONMENT])

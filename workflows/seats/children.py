@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from mj.providers.acp import AcpError, Session, connect
-from mj.providers.acp_options import EFFORT, MODE, MODEL, tables, text_at
+from mj.providers.acp_options import EFFORT, MODE, MODEL, text_at
 from mj.reconciler import nesting
 from mj.reconciler.apply import Terms
 from mj.reconciler.host import safe
@@ -20,7 +20,7 @@ from mj.schema.diagnostics import Fault
 from mj.schema.facts import Network
 from mj.schema.profiles import LOCALHOST
 from mj.schema.seats import Access, child_id
-from mj.schema.values import Table
+from mj.schema.values import Table, tables
 from mj.workflows import sessions
 from mj.workflows.seats import keeper
 from mj.workflows.seats.parent import Parent, project_folders

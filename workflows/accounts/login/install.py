@@ -5,10 +5,9 @@ from pathlib import Path
 
 from mj.providers import keychain
 from mj.reconciler.host import credentials, safe
-from mj.reconciler.logins import renewal
 from mj.reconciler.logins.report import LoginReport
 from mj.reconciler.logins.store import Held, Store, allows, pinned, set_aside
-from mj.reconciler.logins.sync import Claim, Logins
+from mj.reconciler.logins.sync import Logins
 from mj.reconciler.project import Project
 from mj.renderers.draft import Draft
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
@@ -41,7 +40,7 @@ def install(project: Project, flow: Flow) -> tuple[bool, list[str], LoginReport]
 
     report, changed = LoginReport(), False
     for slot, held in made.items():
-        before, after = _Installer(project).put(slot, home, report)
+        before, after = Logins(project).install(slot, home, report)
         if after != held.version:
             place = set_aside(project, slot.kind, held.raw or b"")
             cause = f"the new login could not be stored in {slot.home}, and is kept in {place}"
@@ -74,22 +73,3 @@ def _take_item(item: str, project: Project) -> bytes | None:
         with suppress(OSError):  # The new login matters more than a stray item.
             keychain.delete_item(item, project.environ)
     return raw
-
-
-class _Installer(Logins):
-    def put(self, slot: Slot, source: str, report: LoginReport) -> tuple[str | None, str | None]:
-        """Returns the versions that the profile's home held before and after."""
-        claims, before, after = {source: Claim((slot,))}, None, None
-        [(name, members)] = self._members(claims).items()
-        with self._locked(name, members, claims, report) as grant:
-            # The scratch home is no copy: nothing is pushed to it, and no ledger lists it.
-            copy = grant.ledger.copies.pop(source)
-            renewal.recover(grant)
-            # A session may hold a later generation of the old login, which is the one to keep.
-            before = grant.sync()[0].version
-            grant.ledger.copies[source] = copy
-            grant.take_from(source)
-            del grant.ledger.copies[source]
-            after = grant.store.read_home().version
-            grant.sync()
-        return before, after

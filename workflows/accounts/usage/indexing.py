@@ -110,7 +110,7 @@ def remember(project: Project, rows: Iterable[Recorded]) -> list[Diagnostic]:
         return []
     # With their like, since one of those may be where a copied conversation was held.
     kinds = {home.kind for home in wanted}
-    alike = [row for row in project.state.sessions().values() if row.id.kind in kinds]
+    alike = [row for row in project.local_homes() if row.id.kind in kinds]
     with index.opened(project) as database:
         warnings = update(database, project, alike)
     return [warning for home, warning in warnings.items() if home in wanted]

@@ -78,7 +78,7 @@ def report(
     on_wait: Callable[[], None] | None = None,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Report:
-    homes = list(project.state.sessions().values())
+    homes = project.local_homes()
     known = {(row.id.session, row.profile) for row in homes}
     known |= {(session.id, session.profile) for session in project.config.sessions.values()}
     groups: dict[_Group, Counter[str]] = {}

@@ -20,7 +20,7 @@ _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*-
 
 
 def profile_of(project: Project, session: str) -> str:
-    for row in project.state.sessions().values():
+    for row in project.local_homes():
         if row.id.session == session and row.status != "retired":
             return row.profile
     cause = "mj-memory serves only a session of mj, and MJ_SESSION_ID names none"

@@ -202,7 +202,7 @@ def opened(caller: Caller) -> Iterator[tuple[History, list[str]]]:
     """Up to date, or else with warnings of what is missing."""
     project = caller.project
     with index.opened(project) as database:
-        rows = project.state.sessions().values()
+        rows = project.local_homes()
         # A typo in a profile is no reason to read its whole history again.
         kept = {*caller.remembering, *(name for _, name in project.config.broken)}
         index.keep_only(database, {(*row.id, row.profile) for row in rows if row.profile in kept})

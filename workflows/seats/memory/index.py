@@ -101,5 +101,5 @@ def forget_deleted(project: Project) -> None:
     with suppress(Fault):
         if path_of(project).exists():
             with opened(project) as database:
-                rows = project.state.sessions().values()
+                rows = project.local_homes()
                 keep_only(database, {(*row.id, row.profile) for row in rows})

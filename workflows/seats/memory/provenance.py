@@ -114,9 +114,7 @@ class Provenance:
             cause = "the file is outside this project, or the lines end before they start"
             raise fault(Rule.REFUSED, cause, f"Name lines of a file below {root}.")
         options = ("--line-porcelain", "--no-textconv", "-w", f"-L{start},{end or ''}")
-        done = git.run(
-            file.parent, self.caller.project.environ, "blame", *options, "--", file.name, seconds=30
-        )
+        done = git.run(file.parent, self.caller.project.environ, "blame", *options, "--", file.name)
         if not done or done.returncode:
             cause = "git has no history of these lines"
             remedy = "Check that the file is tracked and has them, or use trace_file."
