@@ -7,6 +7,9 @@ inputs:
   strict:
     description: Fail on warnings too.
     default: "false"
+  fetch:
+    description: Fetch the commits that mj.lock pins, so that a pin bump is linted and shown.
+    default: "true"
   base:
     description: A commit to compare with. The difference goes into the job's summary.
     default: ""
@@ -28,9 +31,11 @@ runs:
       env:
         CONFIG: ${{ inputs.config }}
         STRICT: ${{ inputs.strict }}
+        FETCH: ${{ inputs.fetch }}
       run: |
         options=(--ci --format github --config "$CONFIG")
         if [ "$STRICT" = true ]; then options+=(--strict); fi
+        if [ "$FETCH" = true ]; then options+=(--fetch); fi
         "$RUNNER_TEMP/mj/bin/mj" doctor "${options[@]}"
     - name: Show the difference
       id: diff
@@ -39,7 +44,10 @@ runs:
       env:
         CONFIG: ${{ inputs.config }}
         BASE: ${{ inputs.base }}
+        FETCH: ${{ inputs.fetch }}
       run: |
-        "$RUNNER_TEMP/mj/bin/mj" diff --format markdown --config "$CONFIG" -- "$BASE" >"$RUNNER_TEMP/mj-diff.md"
+        options=(--format markdown --config "$CONFIG")
+        if [ "$FETCH" = true ]; then options+=(--fetch); fi
+        "$RUNNER_TEMP/mj/bin/mj" diff "${options[@]}" -- "$BASE" >"$RUNNER_TEMP/mj-diff.md"
         cat "$RUNNER_TEMP/mj-diff.md" >>"$GITHUB_STEP_SUMMARY"
         echo "path=$RUNNER_TEMP/mj-diff.md" >>"$GITHUB_OUTPUT"

@@ -52,6 +52,7 @@ def test_action_annotates_and_writes_the_summary(box):
     (box.root / "mj/bin").mkdir(parents=True)
     (box.root / "mj/bin/mj").symlink_to(MJ)
     env = {"RUNNER_TEMP": str(box.root), "CONFIG": ".", "STRICT": "true", "BASE": "HEAD"}
+    env["FETCH"] = "true"
     env |= {name: str(box.root / name) for name in ("GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT")}
     box.config(BROKEN)
     done = box.run("bash", "-ec", check["run"], env=env, cwd=box.repo, status=1)
