@@ -32,7 +32,7 @@ def plan(
 
     network = options.network(offline, refresh)
     with options.reporting(as_json):
-        project = options.open_project(context, config)
+        project = options.open_project(context, config).as_reviewed()
         if out:
             project.prepare_data()
         survey = Survey(project, sessions or (), network).compile()
@@ -79,7 +79,7 @@ def apply(
         raise typer.BadParameter("a saved plan names its own sessions")
     network, approved, shown = options.network(offline, refresh), None, False
     with options.reporting(as_json):
-        project = options.open_project(context, config)
+        project = options.open_project(context, config).as_reviewed()
         if not move:
             project.check_owner()
         project.prepare_data()

@@ -142,6 +142,8 @@ def collect_garbage(
         if (garbage or unused) and not yes:
             warning = ", conversations and memory included" if garbage else ""
             question = f"Delete {_counted(len(garbage), len(unused))}{warning}?"
+            if lost:
+                question = f"Give up {plural(len(garbage), 'home')} that cannot be reached?"
             terminal.confirm(question, "Pass --yes.")
         deleted, diagnostics = collect.collect(project, garbage) if garbage else ([], [])
         removed = runtimes.collect(unused)
@@ -150,6 +152,8 @@ def collect_garbage(
     if not as_json:
         freed = decimal(sum(sizes) + sum(one.bytes for one in removed))
         done = f"Deleted {_counted(len(deleted), len(removed))}, {freed}."
+        if lost:
+            done = f"Gave up {plural(len(deleted), 'home')}. Logins and files stay on the host."
         terminal.say(done if garbage or unused else "Nothing to delete.")
     fields: dict[str, object] = {"deleted": rows, "runtimes": removed}
     options.finish(diagnostics, fields if as_json else None, failed=len(deleted) < len(garbage))

@@ -43,7 +43,7 @@ def watch(
     if follow and offline:
         raise typer.BadParameter("--offline and --git exclude each other")
     with options.reporting():
-        project = options.open_project(context, config)
+        project = options.open_project(context, config).as_reviewed()
         project.committed_only = follow
         project.check_owner()
         project.prepare_data()

@@ -38,7 +38,7 @@ class Project:
     # Under `mj watch --git`, an edit counts only once it is committed.
     committed_only: bool = False
     # Whether to keep to machines as they were last applied: the checkout may be anyone's branch.
-    is_cautious: bool = False
+    is_cautious: bool = True
     connections: Connections = field(default_factory=Connections)
 
     @classmethod
@@ -61,6 +61,10 @@ class Project:
             cause = f"the data directory {data} lies inside the staged home {home}"
             raise fault(Rule.OVERLAP, cause, "Set MJ_DATA_DIR to a folder outside it.")
         return cls(config, environ, data, outer_secrets)
+
+    def as_reviewed(self) -> "Project":
+        """For the commands whose job it is to take up what the config says now."""
+        return replace(self, is_cautious=False)
 
     def reopen(self) -> "Project":
         config = loader.load(self.config.path, self.config.user_home)

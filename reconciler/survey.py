@@ -22,7 +22,7 @@ from mj.schema.config import Config, Session
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, has_errors
 from mj.schema.facts import Network
 
-_UNFAMILIAR = "its machine is new or has changed, which `mj apply` has to approve"
+UNFAMILIAR = "its machine is new or has changed, which `mj apply` has to approve"
 
 
 @dataclass
@@ -50,16 +50,16 @@ class Survey:
         names = {session.id for session in wanted}
         kept = [row for row in selection.recorded.values() if row.status != "retired"]
         rows = [row for row in kept if session_in(row.id) in names] + selection.unwanted()
-        sites = [self._site(session, selection) or "" for session in wanted]
+        sites = [self._site(session) or "" for session in wanted]
         self.project.sites.connect([*sites, *(site_of(row.id) for row in rows)])
         return self
 
-    def _site(self, session: Session, selection: Selection) -> str | None:
+    def _site(self, session: Session) -> str | None:
         """Where the session is to be staged. None if it cannot be."""
         if not self.outcomes[session.profile].compiled or self._config.target_faults(session):
             return None
-        sites, in_use = self.project.sites, bool(selection.recorded)
-        if self.project.is_cautious and in_use and not sites.is_familiar(session.target):
+        sites = self.project.sites
+        if self.project.is_cautious and not sites.is_familiar(session.target):
             return None
         return sites.of_target(session.target)
 
@@ -94,9 +94,7 @@ class Survey:
                 plan.sessions += [self._leaving(row, selection) for row in former]
             else:
                 entry.action = "blocked" if has_errors(problems) else "skipped"
-                entry.note = (
-                    None if has_errors(problems) else outcome.skipped_because or _UNFAMILIAR
-                )
+                entry.note = None if has_errors(problems) else outcome.skipped_because or UNFAMILIAR
             plan.diagnostics += problems
             plan.sessions.append(entry)
 
@@ -118,7 +116,7 @@ class Survey:
         self, session: Session, rows: list[Recorded], selection: Selection
     ) -> tuple[SessionPlan, Compiled | None, list[Diagnostic]]:
         """Also what it is to be staged from. With nothing, it stands for the home that it has."""
-        profile, site = self._config.profiles.get(session.profile), self._site(session, selection)
+        profile, site = self._config.profiles.get(session.profile), self._site(session)
         kind: str | None = profile.kind if profile else None
         entry = SessionPlan(session.id, session.profile, session.target, "none", kind)
         entry.declared, entry.site = session.declared, site or ""

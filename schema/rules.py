@@ -392,6 +392,11 @@ class Rule(Enum):
         "An SSH or EC2 machine did not answer in time, refused the connection, has no Python 3.9, "
         "or sent a reply that makes no sense. Only its own sessions are blocked.",
     )
+    HOST_LEFT_OUT = (
+        "MJ805 warning sessions elsewhere left out",
+        "The command did its work without some sessions: `mj usage` reads only the homes on this "
+        "machine, and `mj login` cannot give a login to a host that does not answer.",
+    )
     SEAT_EMPTY = (
         "MJ901 warning seat not filled",
         "No profile that can be launched offers the model that a seat names, or any model that "

@@ -1,5 +1,6 @@
 """`[machines.*]` and `[targets.*]`: where sessions run."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -72,7 +73,9 @@ class SshMachine(RemoteMachine):
 
     @property
     def identity(self) -> tuple[str | None, ...]:
-        return self.host, self.user
+        # Several machines can lie behind one address, on forwarded ports.
+        port = re.search(r"(?:^| )(?:-p ?|-o ?(?i:port)[= ])(\d+)", " ".join(self.extra_args))
+        return self.host, self.user, port[1] if port else "22"
 
     def ssh_options(self) -> list[str]:
         return [*self.extra_args, *super().ssh_options(), *(["-l", self.user] if self.user else [])]

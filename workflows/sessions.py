@@ -13,7 +13,7 @@ from mj.reconciler.plan import Plan, SessionPlan
 from mj.reconciler.programs import SHIM_HEADER, find_program, is_shim
 from mj.reconciler.project import Project
 from mj.reconciler.sites import session_in
-from mj.reconciler.survey import Survey
+from mj.reconciler.survey import UNFAMILIAR, Survey
 from mj.schema.config import MAX_SESSIONS, Session
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault, suggest
 from mj.schema.facts import Network
@@ -22,7 +22,7 @@ from mj.schema.validation import ID_REMEDY, is_id
 
 def find_session(project: Project, name: str, network: Network) -> tuple[Survey, SessionPlan]:
     """The plan of one session that can run. Raises Fault with the reason if it cannot."""
-    survey = Survey(replace(project, is_cautious=True), [name], network).compile()
+    survey = Survey(project, [name], network).compile()
     plan = survey.plan(unattended=True)
     entry = next((s for s in plan.sessions if s.id == name and s.action != "retire"), None)
     if entry is None and (members := [s.id for s in plan.sessions if s.id != name]):
@@ -40,6 +40,8 @@ def require_usable(project: Project, entry: SessionPlan, plan: Plan) -> None:
     if entry.action == "skipped":
         place = project.config.place("profiles", entry.profile)
         remedy = "Put that right in the config or on this machine, or use another session."
+        if entry.note == UNFAMILIAR:
+            remedy = f"Check the machine in the config, then run `mj apply {entry.id}`."
         raise fault(Rule.REFUSED, f"`{entry.id}` cannot run: {entry.note}", remedy, place)
 
 
@@ -67,7 +69,7 @@ def new(
     ):
         raise fault(Rule.NAME_CLASH, f"there is a session `{name}` already", "Choose another id.")
     session = Session(name, profile, target, declared=False)
-    return apply(Survey(project, [name], network, session), terms)
+    return apply(Survey(project.as_reviewed(), [name], network, session), terms)
 
 
 def close(project: Project, names: list[str], terms: Terms) -> Plan:
@@ -98,10 +100,12 @@ def keep_login(
         raise fault(Rule.UNKNOWN_NAME, f"there is no profile `{profile}`", suggest(profile, known))
     survey = Survey(project, names, Network.OFFLINE).compile()
     plan = survey.with_logins(survey.plan())
+    unheard = [d for d in plan.diagnostics if d.rule is Rule.HOST_UNREACHABLE]
     plan.sessions = [
         entry
         for entry in plan.sessions
         if profile in (None, entry.profile)
+        and not entry.unreachable
         and any(
             found.state == "in conflict" or (names and found.state == "cannot inspect")
             for found in entry.login_states
@@ -115,7 +119,7 @@ def keep_login(
         home: replace(claim, slots=claim.slots or None)
         for home, claim in survey.claims(plan).items()
     }
-    return ids, Logins(project).keep(claims, from_home=from_home).diagnostics
+    return ids, unheard + Logins(project).keep(claims, from_home=from_home).diagnostics
 
 
 def write_shim(project: Project, name: str, path: Path | None, *, acp: bool) -> Path:

@@ -1,6 +1,6 @@
 """`mj status`."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from mj.reconciler.logins.report import LoginState
 from mj.reconciler.plan import SessionPlan
@@ -31,7 +31,6 @@ class SessionStatus:
 def survey_status(
     project: Project, names: list[str], network: Network, *, retired: bool
 ) -> tuple[list[SessionStatus], list[Diagnostic]]:
-    project = replace(project, is_cautious=True)
     survey = Survey(project, names, network).compile()
     plan = survey.with_logins(survey.plan(additions=True))
     rows = [_status(project, entry) for entry in plan.sessions]

@@ -53,6 +53,24 @@ class Grant:
         asked, host = self.selected | self.summoned, self.store.project.sites.host
         return [p for p in self.ledger.copies if p in asked or host(site_in(p)).is_at_hand]
 
+    def exposed(self) -> set[str]:
+        """The copies on sites that may hold the token in force, and so may have spent it."""
+        ledger = self.ledger
+        return {
+            path
+            for path, copy in ledger.copies.items()
+            if site_in(path) and self.store.format.copies_rotate
+            if copy.offered == ledger.token or copy.synced == ledger.current
+        }
+
+    def doubt(self, lost: str) -> None:
+        """The token that a lost copy held is left for a harness to try."""
+        if self.ledger.token and lost in self.exposed():
+            self.ledger.sent = self.ledger.token
+            self.ledger.suspect = (
+                f"`{session_of(lost)}` may have renewed it before its host was lost"
+            )
+
     def look(self, *, prune: bool = False) -> tuple[Held, dict[str, Held], Verdict]:
         slot = self.store.slot
         if self.ledger.housed and not os.path.isdir(slot.home):
@@ -64,6 +82,8 @@ class Grant:
             elif isinstance(held, OSError):
                 self._fail(path, held)
             elif held.homeless and prune:
+                # The host's name may lead to another machine now, and the copy live on.
+                self.doubt(path)
                 del self.ledger.copies[path]
             else:
                 copies[path] = held

@@ -24,6 +24,8 @@ _LOCK_SECONDS = 15
 # Seldom, since the login's lock is held meanwhile. A loop looks after its own hosts sooner.
 _RECONNECT_SECONDS = 120
 _NEVER = float("inf")
+_PUT_RIGHT = "Put that right, and mj will try again."
+_REACH_IT = "mj will try again. If that host is gone for good, run `mj gc --lost`."
 _INTERRUPTED = "a renewal was interrupted, and the issuer may have replaced the token"
 
 
@@ -55,7 +57,7 @@ def renew(grant: Grant, environ: Mapping[str, str]) -> None:
             # A session may have renewed it while mj waited for that session's lock.
             current, copies, _ = grant.sync()
             due = due_at(grant, current) <= time.time()
-            if due and (silent := _exposed(grant) - copies.keys()):
+            if due and (silent := grant.exposed() - copies.keys()):
                 raise _unheard(min(silent))
             if due and current.login and _spend(grant, current, current.login, environ):
                 grant.sync()
@@ -64,30 +66,13 @@ def renew(grant: Grant, environ: Mapping[str, str]) -> None:
     except OSError as error:
         ledger.retry_at = time.time() + _RETRY_SECONDS
         where = f"{error.filename}: " if isinstance(error.filename, str) else ""
-        _warn(grant, f"{where}{error.strerror}", "Put that right, and mj will try again.")
+        remedy = _REACH_IT if error.errno == errno.EHOSTUNREACH else _PUT_RIGHT
+        _warn(grant, f"{where}{error.strerror}", remedy)
     grant.save()
 
 
-def _exposed(grant: Grant) -> set[str]:
-    """The copies on sites that may hold the token in force, and so may have spent it."""
-    ledger = grant.ledger
-    return {
-        path
-        for path, copy in ledger.copies.items()
-        if site_in(path) and grant.store.format.copies_rotate
-        if copy.offered == ledger.token or copy.synced == ledger.current
-    }
-
-
-def doubt(grant: Grant, lost: str) -> None:
-    """The token that a lost copy held is left for a harness to try."""
-    if lost in _exposed(grant) and grant.ledger.token:
-        grant.ledger.sent = grant.ledger.token
-        grant.ledger.suspect = f"`{session_of(lost)}` may have renewed it before its host was lost"
-
-
 def _summon(grant: Grant) -> None:
-    sites, grant.summoned = grant.store.project.sites, _exposed(grant)
+    sites, grant.summoned = grant.store.project.sites, grant.exposed()
     hosts = {sites.host(site_in(path)): path for path in grant.summoned}
 
     def reach(host: Host) -> None:

@@ -105,7 +105,7 @@ class Logins:
         report, claims = LoginReport(), {home: Claim(())}
         for name, members in self._members(claims).items():
             with self._locked(name, members, claims, report) as grant:
-                renewal.doubt(grant, home)
+                grant.doubt(home)
                 grant.forget(grant.leaving)
         return report
 

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from typing import TYPE_CHECKING, Any, cast
 
-from mj.reconciler.host import serve
+from mj.reconciler.host import credentials, serve
 from mj.reconciler.hosts import Arguments, Host, Item, Result, Unreachable
 from mj.reconciler.programs import find_program
 from mj.reconciler.ssh import replies
@@ -155,8 +155,11 @@ class SshHost(Host):
     ) -> list[Any]:
         request = pickle.dumps((function, list(calls)), protocol=4)
         shares = min(1 + len(request) // _SHARE_BYTES, _MAX_SHARES)
+        # Waiting for a harness's lock there is not the host's silence.
+        waits = sum(call[-1] for call in calls) if function is credentials.update else 0
         try:
-            results = replies.read(link.ask(request, self.machine.timeout * shares), function)
+            reply = link.ask(request, self.machine.timeout * shares + waits)
+            results = replies.read(reply, function)
         except (TimeoutError, ConnectionError) as lost:
             raise self._lose(lost, "lost its connection") from None
         except ValueError:

@@ -1,4 +1,5 @@
 from tests.doctor.scenes import ONE, one_profile, run, scene
+from tests.targets.sshd import Network
 
 FAR = """
 [sessions.there]
@@ -15,8 +16,22 @@ host = "far"
 
 @scene("801")
 def host_with_no_ssh_to_reach_it(box):
-    """tests/targets has the hosts that are down. These scenes need no sshd."""
+    """tests/targets has the hosts that are down."""
     one_profile(box)
     for target in ("far", "localhost"):
         box.config(ONE + FAR.format(target))
         yield run(box, "doctor")
+
+
+@scene("805")
+def usage_of_a_session_on_another_machine(box):
+    one_profile(box)
+    far = (network := Network(box)).add("far", box.root / "far")
+    try:
+        box.config(ONE + FAR.format("far"))
+        box.apply()
+        assert far.home in box.staged("there").parents
+        yield run(box, "usage")
+        yield run(box, "usage", "work")
+    finally:
+        network.close()

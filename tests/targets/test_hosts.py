@@ -264,6 +264,36 @@ def test_a_target_pointed_at_another_host_retires_the_old_home(box, network, sou
     assert not (home / "auth.json").exists()
 
 
+@pytest.mark.parametrize("spelling", ['"-p", "{}"', '"-p{}"', '"-o", "Port={}"'])
+def test_another_port_is_another_machine(box, network, far, source, home, spelling):
+    other = network.add("other", box.root / "other")
+    port = f"extra_args = [{spelling.format(other.port)}]\n"
+    box.config(PROFILE + session("there", "far") + far.tables + port)
+    write(home / "auth.json", codex_login(2))
+    box.apply()
+    assert not (home / "auth.json").exists()
+    assert (box.staged("there") / "auth.json").read_text() == codex_login(2)
+
+
+@pytest.mark.parametrize("project", ["", 'project = "theirs"\n'])
+@pytest.mark.parametrize(
+    "command",
+    ["exec there -- true", "status", "explain there", "login --keep home", "gc --all --yes"],
+)
+def test_a_branchs_ssh_arguments_wait_for_an_apply(box, network, far, home, command, project):
+    theirs = 'extra_args = ["-oUser=theirs"]\n'
+    box.config(project + PROFILE + session("there", "far") + far.tables + theirs)
+    box.mj(*command.split(), status=None)
+    assert "theirs" not in network.log.read_text()
+
+
+def test_a_conflict_is_not_called_settled_while_its_host_is_down(box, far, home):
+    far.stop()
+    reply = box.mj("login", "--keep", "home", "there", status=1)
+    assert reply.stderr.count("MJ801") == 1
+    assert "there" not in reply.stdout
+
+
 def test_a_home_outlives_its_target_until_its_host_answers(box, far, source, home):
     write(home / "auth.json", codex_login(2))
     box.config(PROFILE)

@@ -108,3 +108,15 @@ def test_a_renewal_holds_the_harness_lock_there(world, issuer, due):
     issuer.intercept = try_the_lock
     world.launch()
     assert held == [True]
+
+
+def test_a_token_is_not_spent_once_its_hosts_name_leads_elsewhere(
+    box, network, world, far, issuer, due
+):
+    world.second.put(issuer.rotate(due))
+    other = network.add("other", box.root / "other")
+    config = network.config.read_text()
+    network.config.write_text(config.replace(f"Port {far.port}", f"Port {other.port}"))
+    world.apply()
+    assert "may have renewed it" in world.launch().stderr
+    assert issuer.requests == []

@@ -29,7 +29,7 @@ from mj.workflows.hermetic import with_salvaged
 def add_machine(
     report: Report, config: Config, environ: Mapping[str, str], network: Network
 ) -> None:
-    project = Project.of(config, environ)
+    project = Project.of(config, environ).as_reviewed()
     survey, plan = Survey(project, network=network), Plan([], [])
     # Damaged state must not hide what is wrong with the sources.
     with report.catching("state", "State"):

@@ -75,6 +75,7 @@ def sign_in(project: Project, request: Request, tell: Callable[[str], None]) -> 
     survey = Survey(project, network=Network.OFFLINE)
     survey.names = [s.id for s in survey.selection().wanted() if s.profile == name]
     plan = survey.compile().plan(unattended=True)
+    unheard = [d for d in plan.diagnostics if d.rule is Rule.HOST_UNREACHABLE]
     # A login can be one that no session has held yet, which only its profile knows of.
     plan.sessions = [
         entry
@@ -85,6 +86,9 @@ def sign_in(project: Project, request: Request, tell: Callable[[str], None]) -> 
     homes = report.changes.keys() | rest.changes.keys()
     sessions = sorted({Path(home).parent.name for home in homes})
     found = list(dict.fromkeys(report.diagnostics + rest.diagnostics))
+    for silent in unheard:
+        remedy = "Its sessions get the login with the next `mj apply` that reaches it."
+        found.append(Diagnostic(Rule.HOST_LEFT_OUT, silent.cause, remedy, silent.place))
     if (token := harness.setup_token) and (source := draft.key_sources.get(token.variable)):
         cause = f"sessions go on using the setup token from {source}, which outranks this login"
         found.append(Diagnostic(Rule.IGNORED, cause, "Remove it to use the login."))

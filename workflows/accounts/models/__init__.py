@@ -98,7 +98,7 @@ def list_models(
     project.prepare_data()
     project.check_owner()
     profiles = [name for name in names or known if name in config.top.profiles]
-    survey = Survey(replace(project, is_cautious=True), profiles, network)
+    survey = Survey(project, profiles, network)
     plan = survey.compile().plan(unattended=True) if profiles else Plan([], [])
     entries = {entry.id: entry for entry in plan.sessions if entry.action != "retire"}
 

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from functools import cache
 
 from mj.reconciler.project import Project
+from mj.reconciler.sites import session_in, site_of
 from mj.schema.diagnostics import Diagnostic, Rule, fault, suggest
 from mj.workflows.accounts.usage import index
 from mj.workflows.accounts.usage.indexing import update
@@ -79,7 +80,12 @@ def report(
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Report:
     homes = project.local_homes()
-    known = {(row.id.session, row.profile) for row in homes}
+    known = {(session_in(row.id), row.profile) for row in project.state.sessions().values()}
+    away = {
+        (session_in(row.id), row.profile)
+        for row in project.state.sessions().values()
+        if site_of(row.id) and row.status != "retired"
+    }
     known |= {(session.id, session.profile) for session in project.config.sessions.values()}
     groups: dict[_Group, Counter[str]] = {}
     warnings, parents = {}, project.state.parents()
@@ -101,6 +107,10 @@ def report(
         for home, warning in warnings.items()
         if _is_asked(question, home.session, warning.profile, parents)
     ]
+    if elsewhere := sorted({name for name, who in away if _is_asked(question, name, who, parents)}):
+        cause = f"what was used on other machines is not counted: {', '.join(elsewhere)}"
+        remedy = "Name sessions of this machine to leave this warning out."
+        diagnostics.append(Diagnostic(Rule.HOST_LEFT_OUT, cause, remedy))
     return Report(rows, _row((None, None, None, None), total), diagnostics)
 
 
