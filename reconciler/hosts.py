@@ -56,6 +56,9 @@ class Host:
     def revive(self, after: float = 0) -> None:
         """Connect again after a failure, if that is so many seconds old."""
 
+    def make_sure(self) -> None:
+        """Connect again now, if the connection has gone."""
+
     def shown(self, path: str) -> str:
         return path
 

@@ -112,7 +112,7 @@ def _run(
         status = child.wait(loop.paused)
     finally:
         # A login that was rotated while the connection was down must still come home.
-        project.sites.host(entry.site).revive()
+        project.sites.host(entry.site).make_sure()
         loop.stop()
     loop.last_pass()
     for item in news:

@@ -66,10 +66,8 @@ class Grant:
     def doubt(self, lost: str) -> None:
         """The token that a lost copy held is left for a harness to try."""
         if self.ledger.token and lost in self.exposed():
-            self.ledger.sent = self.ledger.token
-            self.ledger.suspect = (
-                f"`{session_of(lost)}` may have renewed it before its host was lost"
-            )
+            why = f"`{session_of(lost)}` may have renewed it before its host was lost"
+            self.ledger.sent, self.ledger.suspect = self.ledger.token, why
 
     def look(self, *, prune: bool = False) -> tuple[Held, dict[str, Held], Verdict]:
         slot = self.store.slot

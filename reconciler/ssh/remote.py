@@ -101,6 +101,12 @@ class SshHost(Host):
                     self._open()
                     self._failure = None
 
+    def make_sure(self) -> None:
+        # Only a call shows that the connection has been cut.
+        with suppress(OSError):
+            self.call(serve.greet)
+        self.revive()
+
     def _open(self) -> None:
         from mj.reconciler.ssh.transport import Link
 

@@ -58,6 +58,7 @@ def test_only_the_profiles_variables_travel_and_leave_no_trace(box, network, far
     far.stop()
     far.start()
     box.env |= {"SOURCE": SECRET, "PRIVATE": "mine"}
+    box.apply()
     found = variables(box.mj("exec", "there", "--", "env").stdout)
     assert (found["A_TOKEN"], found["MJ_SESSION_ID"]) == (SECRET, "there")
     assert (found["HOME"], found["PATH"]) == (str(far.home), f"{far.login_bin}:{far.bin}")
