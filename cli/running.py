@@ -134,8 +134,8 @@ def _launch(project: "Project", request: "Request") -> None:
 
         terminal.show(draw(describe(project, plan)), err=True)
         terminal.confirm(
-            "This brings a new hook, command or provider URL. Apply it?",
-            "It brings a new hook, command or provider URL. "
+            "This brings a new hook, command, provider URL or cloud access. Apply it?",
+            "It brings a new hook, command, provider URL or cloud access. "
             f"Review it with `mj apply {request.session}`.",
         )
 

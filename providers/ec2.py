@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mj.providers import aws
 from mj.schema.targets import Ec2Machine
 
 _ADDRESSES = {
@@ -21,28 +22,13 @@ class NoInstance(Exception):
 def find_instance(machine: Ec2Machine, known: str | None) -> tuple[str, str]:
     """The id and address of the `known` instance while it exists, else of the oldest running."""
     try:
-        import boto3
-        from botocore.config import Config
-        from botocore.exceptions import BotoCoreError, ClientError
+        with aws.session(machine.aws_profile, machine.region, machine.timeout) as session:
+            instance = _choose(session.client("ec2"), machine, known)
     except ImportError:
-        remedy = "Install mj with its `aws` extra, as `mj-reconciler[aws]`."
-        raise NoInstance("is on EC2, and boto3 is not installed", remedy) from None
-
-    limits = Config(
-        connect_timeout=machine.timeout,
-        read_timeout=machine.timeout,
-        retries={"total_max_attempts": 2},
-    )
-    try:
-        session = boto3.Session(profile_name=machine.aws_profile, region_name=machine.region)
-        instance = _choose(session.client("ec2", config=limits), machine, known)
-    except (BotoCoreError, ClientError, ValueError) as error:
-        # Only the code: the text of a failed credential process can hold a key.
-        code = error.response["Error"].get("Code") if isinstance(error, ClientError) else None
+        raise NoInstance("is on EC2, and boto3 is not installed", aws.EXTRA_REMEDY) from None
+    except aws.Failed as error:
         remedy = "Check `region`, `launch_template`, `aws_profile` and your AWS credentials."
-        raise NoInstance(
-            f"could not be looked up: {code or type(error).__name__}", remedy
-        ) from None
+        raise NoInstance(f"could not be looked up: {error.code}", remedy) from None
     if not (address := instance.get(_ADDRESSES[machine.address_source])):
         why = f"is the instance {instance['InstanceId']}, which has no {machine.address_source}"
         raise NoInstance(why, "Set another `address_source`.")

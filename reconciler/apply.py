@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from mj.reconciler import history
+from mj.reconciler import aws, history
 from mj.reconciler.delivery import deliver
 from mj.reconciler.host import staging
 from mj.reconciler.host.build import Contents, Job
@@ -21,6 +21,7 @@ from mj.reconciler.project import Project, write_failure
 from mj.reconciler.sites import session_in, site_of
 from mj.reconciler.state import Applied, HomeId, Recorded
 from mj.reconciler.survey import Survey
+from mj.renderers.access import GRANTS
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
 
 _ATTEMPTS = 8
@@ -125,6 +126,8 @@ class _Writer:
         plan = self.survey.plan(unattended=self.terms.unattended)
         self._check(plan, self.terms.approved)
         plan = self._recover(plan)
+        for entry, error in aws.withdraw(self.project, plan.sessions):
+            self._fail(entry, error)
         todo = self._admit(plan.sessions)
         for _ in range(_ATTEMPTS):
             if not (overtaken := self._write(todo)):
@@ -188,6 +191,8 @@ class _Writer:
             if entry.risks and self.terms.hold_risks:
                 entry.action, entry.compiled = "skipped", None
                 entry.note = "it would get a new hook, command or provider URL"
+                if set(entry.risks) <= {f"${name}" for name in GRANTS}:
+                    entry.note = "it would get new cloud credentials"
         return [entry for entry in entries if entry.compiled and entry.action != "blocked"]
 
     def _replan(self, plan: Plan, overtaken: list[SessionPlan]) -> list[SessionPlan]:

@@ -1,6 +1,6 @@
 """The reconcile loop of `mj watch`, `mj run` and `mj exec`.
 
-Files, logins and renewals each have a thread, so that a slow provider never delays a rotation.
+Files, logins, renewals and AWS each have a thread, so that a slow provider never delays a rotation.
 """
 
 import os
@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
+from mj.reconciler import aws
 from mj.reconciler.apply import Terms, apply
 from mj.reconciler.lane import Lane
 from mj.reconciler.logins.sync import Claim, Logins
@@ -18,6 +19,7 @@ from mj.reconciler.patrol import Patrol
 from mj.reconciler.plan import Plan
 from mj.reconciler.project import write_failure
 from mj.reconciler.sites import site_in
+from mj.reconciler.state import HomeId
 from mj.reconciler.survey import Survey
 from mj.reconciler.watcher import Watcher
 from mj.schema.config import Session
@@ -48,6 +50,7 @@ class Loop:
         # The sessions that were wanted at the last full pass.
         self._roster: list[Session] = []
         self._claims: dict[str, Claim] = {}
+        self._holders: dict[HomeId, aws.Holder] = {}
         # By profile: the paths that it is made from, and its passes in a row that have failed.
         self._sources: dict[str, frozenset[str]] = {}
         self._failures: dict[str, int] = {}
@@ -56,7 +59,8 @@ class Loop:
         self._files = Lane(partial(self._attempt, self._reconcile), on_crash, _QUIET_SECONDS)
         self._logins = Lane(partial(self._attempt, self._sync_logins), on_crash)
         self._renewals = Lane(partial(self._attempt, self._renew), on_crash)
-        self._lanes = self._files, self._logins, self._renewals
+        self._aws = Lane(partial(self._attempt, self._renew_aws), on_crash)
+        self._lanes = self._files, self._logins, self._renewals, self._aws
         self._watcher = Watcher(self._on_change, self._on_polling)
         self._patrol = Patrol(self._on_change, lambda: self._files.schedule(_EVERYTHING))
 
@@ -128,6 +132,7 @@ class Loop:
             self._apply(names)
         finally:
             self._renewals.schedule(_EVERYTHING)
+            self._aws.schedule(_EVERYTHING)
             self._arm()
 
     def _apply(self, names: set[str]) -> None:
@@ -166,6 +171,7 @@ class Loop:
     def _learn(self, plan: Plan, *, whole: bool = True) -> None:
         """Note what to watch, and when to try a blocked profile again."""
         self._claims = ({} if whole else self._claims) | self._survey.claims(plan)
+        self._holders = aws.holders(self._survey.project, plan, self._holders)
         profiles = {entry.profile for entry in plan.sessions}
         # The patrol tells when a host is back.
         blocked = {s.profile for s in plan.sessions if s.action == "blocked" and not s.unreachable}
@@ -224,3 +230,10 @@ class Loop:
 
     def _renew(self, paths: set[str]) -> None:
         self._sync_logins(paths, renew=self._online)
+
+    def _renew_aws(self, _: set[str]) -> None:
+        if self._online and self._holders:
+            pause, failures = aws.renew_due(self._survey.project, list(self._holders.values()))
+            self._aws.schedule(_EVERYTHING, pause)
+            if failures:
+                raise Fault(*failures)

@@ -1,7 +1,7 @@
 """The plan for a set of sessions, as things stand now."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mj.reconciler import guard
@@ -18,6 +18,7 @@ from mj.reconciler.project import Project
 from mj.reconciler.selection import Selection
 from mj.reconciler.sites import session_in, site_of
 from mj.reconciler.state import Recorded
+from mj.renderers.access import GRANTS, grants
 from mj.schema.config import Config, Session
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, has_errors
 from mj.schema.facts import Network
@@ -79,6 +80,8 @@ class Survey:
         # A session that `mj new` has made since this survey was compiled has no outcome.
         wanted = [session for session in selection.wanted() if session.profile in self.outcomes]
         entries = [self._entry(s, homes.get(s.id, []), selection) for s in wanted]
+        granted: dict[tuple[int, str], Compiled] = {}
+        entries = [(e, c and self._with_grants(c, e.target, granted), p) for e, c, p in entries]
         observed = observe(self.project, [(entry, c) for entry, c, _ in entries if c])
         planners: dict[tuple[int, bytes], Planner] = {}
         for entry, compiled, problems in entries:
@@ -130,6 +133,16 @@ class Survey:
         outcome = outcome if problems else outcome.placed(session.placement, self.project)
         problems = outcome.diagnostics + problems
         return entry, None if site is None or has_errors(problems) else outcome.compiled, problems
+
+    def _with_grants(
+        self, compiled: Compiled, target: str, made: dict[tuple[int, str], Compiled]
+    ) -> Compiled:
+        if (alike := (id(compiled), target)) not in made:
+            made[alike], desired = compiled, compiled.desired
+            if found := grants(self._config, desired, target):
+                desired = replace(desired, declared=desired.declared | found)
+                made[alike] = replace(compiled, desired=desired)
+        return made[alike]
 
     def _planner(
         self, entry: SessionPlan, compiled: Compiled, made: dict[tuple[int, bytes], Planner]
@@ -188,6 +201,9 @@ class Survey:
             found.environment,
             found.risks,
         )
+        # Even for a new home, which a colleague's branch can declare as well.
+        new_grants = [name for name in GRANTS if found.environment.get(name, "delete") != "delete"]
+        entry.risks = entry.risks + [f"${name}" for name in new_grants]
         entry.fingerprint = found.fingerprint
         if not live["exists"] or not row or row.status == "retired":
             entry.action, entry.fingerprint = "create", f"create {found.fingerprint}"

@@ -155,10 +155,6 @@ def _check_roots(draft: Draft, harness: Harness) -> None:
         cause = "`files` holds the config's own folder, so secrets.toml would be staged"
         remedy = "Move the harness's files into a folder of their own, and name that."
         raise fault(Rule.OVERLAP, cause, remedy, draft.place("files"))
-    if draft.profile.aws:
-        cause = "`aws` has no effect on this machine, where a session reads your own AWS files"
-        remedy = "Remove the table, or limit the session through AWS_PROFILE in `environment`."
-        draft.report(Rule.IGNORED, cause, remedy, draft.place("aws"))
 
 
 def _outside_repository(draft: Draft, key: str, place: Place | None) -> Diagnostic:

@@ -80,17 +80,18 @@ class Profile(Model):
     quota: bool = True
     delegation: Delegation | None = None
     memory: Memory | None = None
+    aws_credentials: Literal["copy"] | None = None
     codex_profile: CodexProfileName | None = None
     guardian_review_model: Text | None = None
     version: Wanted | None = None
     bridge_version: Wanted | None = None
     download: dict[Platforms, Download] = Field(default_factory=dict)
-
-    # Mjolnir's keys, which are checked and have no effect on a local session.
-    aws: AwsRole | None = None
     models: list[str] = Field(default_factory=list)
-    context_window_bytes: int | None = Field(None, ge=32768)
+    aws: AwsRole | None = None
     muse_auto_review: bool | None = None
+
+    # Mjolnir's keys, which are checked and have no effect.
+    context_window_bytes: int | None = Field(None, ge=32768)
     claude_permission_mode: Literal["auto", "accept-edits", "manual"] | None = None
     mjolnir_guardian: bool = True
     load_balancing_may_consume_credits: bool = False

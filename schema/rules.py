@@ -392,6 +392,16 @@ class Rule(Enum):
         "An SSH or EC2 machine did not answer in time, refused the connection, has no Python 3.9, "
         "or sent a reply that makes no sense. Only its own sessions are blocked.",
     )
+    NO_CLOUD_ACCESS = (
+        "MJ802 error no AWS credentials for this session",
+        "The profile's role could not be assumed, or its `aws` table does not suit the session. "
+        "The session gets no other credentials in their place.",
+    )
+    NO_GITHUB_TOKEN = (
+        "MJ803 warning no GitHub token",
+        "The target sets `github_token = true`, but GH_TOKEN and GITHUB_TOKEN are unset and `gh "
+        "auth token` gives none.",
+    )
     HOST_LEFT_OUT = (
         "MJ805 warning sessions elsewhere left out",
         "The command did its work without some sessions: `mj usage` reads only the homes on this "

@@ -126,6 +126,7 @@ class Target(Lenient):
     cpus: Text | None = None
     memory: Text | None = None
     environment: Environment = Field(default_factory=dict)
+    github_token: bool = False
     workspace_storage: Storage | None = None
     build_cache: Table | None = None
     subagents: Any = None
@@ -134,11 +135,18 @@ class Target(Lenient):
     def is_local(self) -> bool:
         return self.kind == "bare" and self.machine == LOCAL
 
+    @property
+    def variable_names(self) -> set[str]:
+        """Those that it sets in a session. A bare target's `environment` has no effect."""
+        return set() if self.kind == "bare" else set(self.environment)
+
     def misfit(self, machine: Machine) -> tuple[str, str] | None:
         """The key that does not suit this kind of target on `machine`, and why."""
         bare = self.kind == "bare"
         if self.permissions and not (bare and machine.kind == "ssh"):
             return "permissions", "applies only to a bare target on an SSH machine"
+        if self.github_token and self.is_local:
+            return "github_token", "applies only to a container or another machine"
         if not bare and machine.kind == "aws-ec2":
             return "machine", "is an EC2 machine, which runs no containers"
         if not bare and self.build_cache is not None:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mj.reconciler import guard, launch, risks
+from mj.reconciler import access, guard, launch, risks
 from mj.reconciler.apply import Terms, apply
 from mj.reconciler.child import Child
 from mj.reconciler.host import locks, scan
@@ -91,6 +91,8 @@ def _run(
     if not request.apply:
         claims = {home: replace(claim, slots=None) for home, claim in claims.items()}
     survey.add_logins(plan, Logins(project).sync(claims, renew=renew))
+    entry = access.granted(project, entry, request.network)
+    assert entry.compiled
     if project.sites.host(entry.site).is_local:
         argv, variables = _here(project, entry, request, dialogue)
     else:

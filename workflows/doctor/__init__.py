@@ -15,6 +15,7 @@ from mj.schema.facts import Network
 from mj.schema.seats import AUTO
 from mj.workflows import hermetic
 from mj.workflows.doctor import secrets
+from mj.workflows.doctor.cloud import add_cloud
 from mj.workflows.doctor.declared import add_pins
 from mj.workflows.doctor.profiles import add_profile
 from mj.workflows.doctor.report import Report
@@ -106,6 +107,8 @@ def _add_repository(report: Report, around: Surroundings) -> None:
             else:
                 found.append(not_checked("its files, as it is disabled"))
         add_profile(report, name, found, draft, "it compiles")
+        if draft:
+            add_cloud(report, draft)
     add_pins(report, around)
     if config.seats:
         report.add("seats", "Seats", _seats_without_profile(config))

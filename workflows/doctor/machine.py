@@ -20,6 +20,7 @@ from mj.schema.config import Config
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, not_checked
 from mj.schema.facts import Network
 from mj.workflows.doctor import credentials
+from mj.workflows.doctor.cloud import add_cloud
 from mj.workflows.doctor.declared import add_pins
 from mj.workflows.doctor.profiles import add_profile
 from mj.workflows.doctor.report import Report
@@ -51,6 +52,7 @@ def add_machine(
             continue
         found += [*_programs(project, draft), *_home_to_come(draft)]
         add_profile(report, name, found, draft, f"from {draft.home}")
+        add_cloud(report, draft, online=network is not Network.OFFLINE)
         report.add(f"harness.{name}.outside", f"Profile {name}", _loaded_from_outside(draft))
         own = (entry for entry in plan.sessions if entry.profile == name and entry.compiled)
         credentials.add_profile(report, draft, next(own, None))
