@@ -7,7 +7,7 @@ from mj.cli import terminal
 from mj.cli.terminal import Styled, id_ranges
 from mj.reconciler.news import News
 from mj.reconciler.plan import SessionPlan
-from mj.schema.diagnostics import Diagnostic
+from mj.schema.diagnostics import Diagnostic, Rule
 from mj.schema.reports import diagnostic_fields
 
 _NAMED_PATHS = 3
@@ -15,12 +15,15 @@ _NAMED_PATHS = 3
 
 def announce(entry: SessionPlan, diagnostics: list[Diagnostic]) -> None:
     assert entry.compiled
-    terminal.show_diagnostics(diagnostics)
+    terminal.show_diagnostics([d for d in diagnostics if d.rule is not Rule.NO_GUARDIAN])
     parts = [
         ", ".join(map(str, (f"{entry.id}: {entry.compiled.harness.title}", *entry.shown_logins)))
     ]
     parts += [_summary(entry)] if entry.pending else []
-    terminal.say(Styled("mj: " + "; ".join(parts + _set_aside(entry)), "dim"), err=True)
+    line = [Styled("mj: " + "; ".join(parts + _set_aside(entry)), "dim")]
+    if any(found.rule is Rule.NO_GUARDIAN for found in diagnostics):
+        line += [Styled(f"; no sandbox on this target [{Rule.NO_GUARDIAN.code}]", "yellow")]
+    terminal.say(*line, err=True)
 
 
 def afterwards(news: News) -> None:

@@ -11,7 +11,7 @@ from mj.reconciler.host import fingerprints
 from mj.reconciler.host.scan import folders_above
 from mj.reconciler.logins.store import check_account
 from mj.reconciler.project import Project
-from mj.renderers import compiler
+from mj.renderers import compiler, targets
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses import harness_for
 from mj.renderers.harnesses.base import Harness
@@ -57,10 +57,24 @@ class Outcome:
     draft: Draft | None = None
     facts: Facts = field(default_factory=Facts)
     _placed: dict[Placement, "Outcome"] = field(default_factory=dict)
+    _too_old: list[Diagnostic] | None = None
 
     def placed(self, placement: Placement, project: Project) -> "Outcome":
+        """This machine's harness counts only for its own sessions. Another is judged at launch."""
+        target = project.config.targets.get(placement.target)
+        if self.compiled and self.draft and target and target.is_local:
+            if self._too_old is None:
+                found = guard.installed_version(project, self.compiled.desired)
+                self._too_old = _attributed(self.draft, found)
+            if self._too_old:
+                return Outcome(None, self.diagnostics + self._too_old, draft=self.draft)
+        return self._rendered(placement, project)
+
+    def _rendered(self, placement: Placement, project: Project) -> "Outcome":
         """For a session that is not like the profile's own. Equal results are shared."""
-        if placement == Placement() or not (self.compiled and self.draft):
+        # `localhost` too can be declared as a container.
+        is_plain = not targets.is_unconstrained(project.config, placement.target)
+        if (placement == Placement() and is_plain) or not (self.compiled and self.draft):
             return self
         if placement not in self._placed:
             draft, base = compiler.placed(self.draft, placement), self.compiled
@@ -133,7 +147,6 @@ def is_absent_here(errors: list[Diagnostic]) -> bool:
 
 def _finish(project: Project, draft: Draft, facts: Facts) -> Compiled:
     desired = compiler.render(draft, facts)
-    draft.diagnostics += guard.installed_version(project, desired)
     if has_errors(draft.diagnostics):
         raise Fault
     check_account(project, desired)

@@ -1,6 +1,7 @@
 """Holds a session to its policy, as its files are or are about to be."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -63,10 +64,22 @@ def _sources(
         yield replace(source, value=changed[name] or {}) if name in changed else source
 
 
-def installed_version(project: Project, desired: Desired) -> list[Diagnostic]:
-    """A harness that is not installed breaks no rule: it cannot be started."""
+def has_least_version(desired: Desired) -> bool:
+    return any(desired.kind in bound.policy.min_versions for bound in desired.policies)
+
+
+def reported_version(desired: Desired, printed: str) -> None:
+    """Judges what `--version` printed on another machine, or in a container. Raises Fault."""
+    version = re.search(r"\d{1,9}(\.\d{1,9}){1,7}(-[\w.]{1,40})?", printed, re.ASCII)
     harness = harness_for(desired.kind)
-    if not any(desired.kind in bound.policy.min_versions for bound in desired.policies):
+    if found := list(policy.too_old(desired.policies, harness, version[0] if version else None)):
+        raise Fault(*found)
+
+
+def installed_version(project: Project, desired: Desired) -> list[Diagnostic]:
+    """On this machine. A harness that is not installed breaks no rule: it cannot be started."""
+    harness = harness_for(desired.kind)
+    if not has_least_version(desired):
         return []
     with suppress(Fault):  # A faulty pin stops the launch by itself.
         if "harness" in (pins := pins_of(project.config, desired.profile)):

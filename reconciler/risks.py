@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from mj.reconciler.keys import KeyChange
 from mj.reconciler.plan import Change
+from mj.renderers import targets
 from mj.renderers.declared.servers import PREFIX
 from mj.schema.desired import Verb
 from mj.schema.values import ABSENT, dotted, strings_in
@@ -36,6 +37,7 @@ def in_environment(changed: Mapping[str, Verb], values: Mapping[str, str]) -> li
         if verb != "delete"
         # A secret that a server newly gets may be one that was meant for another.
         if (verb == "create" and name.startswith(PREFIX))
+        or name.startswith(targets.PREFIX)
         or _NAME.fullmatch(name)
         or values[name].startswith("http")
     ]

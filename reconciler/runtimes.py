@@ -4,8 +4,9 @@ import fcntl
 import os
 import re
 import subprocess
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from mj.reconciler.host import runtimes as cache
@@ -13,10 +14,12 @@ from mj.reconciler.host import safe
 from mj.reconciler.programs import find_program
 from mj.reconciler.project import Project
 from mj.renderers.harnesses import harness_for
+from mj.renderers.harnesses.base import Harness
 from mj.renderers.harnesses.packages import SOURCES
 from mj.renderers.runtimes import Pin, digest, pin_variables, pins_of, recipe
 from mj.schema.diagnostics import Fault, Place, Rule, fault
 from mj.schema.facts import Network
+from mj.schema.runtimes import Role
 from mj.schema.values import Table
 
 # Shell scripts take the descriptors below this for their own redirections.
@@ -66,12 +69,8 @@ def lease(
         cause = f"PATH cannot name a folder in {project.data}, because of the `{os.pathsep}`"
         raise fault(Rule.NO_RUNTIME, cause, "Set MJ_DATA_DIR to a path without one.")
     harness = harness_for(project.config.profiles[profile].kind)
-    source, changed = SOURCES[harness.kind], {**variables, **pin_variables(pins)}
-    if "harness" in pins:
-        changed = {k: v for k, v in changed.items() if k not in source.removed}
-        changed |= source.variables
-        if source.database:
-            _check_database(project, pins["harness"], changed, *source.database)
+    if "harness" in pins and (database := SOURCES[harness.kind].database):
+        _check_database(project, pins["harness"], variables, *database)
     folders, leases = [], []
     try:
         for pin in pins.values():
@@ -82,12 +81,26 @@ def lease(
         for descriptor in leases:
             os.close(descriptor)
         raise
+    return with_pins(variables, harness, pins, folders, find_program), leases
+
+
+def with_pins(
+    variables: Mapping[str, str],
+    harness: Harness,
+    pins: Mapping[Role, Pin],
+    folders: Sequence[str],
+    find: Callable[[str, str], str | None],
+) -> dict[str, str]:
+    """`folders` hold the pinned programs, on the machine where `find` searches a PATH."""
+    source, changed = SOURCES[harness.kind], {**variables, **pin_variables(pins)}
+    if "harness" in pins:
+        changed = {k: v for k, v in changed.items() if k not in source.removed}
+        changed |= source.variables
     changed["PATH"] = os.pathsep.join([*folders, variables.get("PATH") or os.defpath])
     if source.harness_variable and harness.command:
         # A pinned bridge is installed without a harness of its own.
-        found = find_program(harness.command, changed["PATH"])
-        changed[source.harness_variable] = found or harness.command
-    return changed, leases
+        changed[source.harness_variable] = find(harness.command, changed["PATH"]) or harness.command
+    return changed
 
 
 def _check_database(
@@ -130,10 +143,8 @@ def installed(
     try:
         with safe.closing(cache.take_lease(entry)) as held:
             if again or not (program := cache.program(entry)):
-                if network is Network.OFFLINE:
-                    cause = f"the pinned {pin} is not installed, and mj is offline"
-                    remedy = f"Run `mj harness install {pin.profile}` with a network."
-                    raise fault(Rule.NO_RUNTIME, cause, remedy, pin.place())
+                remedy = f"Run `mj harness install {pin.profile}` with a network."
+                check_online(pin, network, remedy)
                 if on_install:
                     on_install(f"Installing {pin}...")
                 program = _install(project, pin, entry, again=again)
@@ -145,6 +156,12 @@ def installed(
                 cache.remove(entry)
 
 
+def check_online(pin: Pin, network: Network, remedy: str) -> None:
+    if network is Network.OFFLINE:
+        cause = f"the pinned {pin} is not installed, and mj is offline"
+        raise fault(Rule.NO_RUNTIME, cause, remedy, pin.place())
+
+
 def _note_config(entry: str, config: Path) -> None:
     """So that `mj gc` in another project can ask whether this config still pins the entry."""
     safe.make_private_folders(f"{entry}/configs")
@@ -153,16 +170,24 @@ def _note_config(entry: str, config: Path) -> None:
 
 
 def _install(project: Project, pin: Pin, entry: str, *, again: bool) -> str:
-    steps = recipe(pin, cache.platform())
+    platform = cache.platform()
+    with explaining(pin):
+        get = partial(fetch, project, pin, platform)
+        return cache.install(entry, str(pin), recipe(pin, platform), get, again=again)
 
-    def fetch(folder: str) -> None:
-        if pin.package:
-            _fetch_packages(project, pin, steps, folder)
-        else:
-            _fetch_download(pin, folder)
 
+def fetch(project: Project, pin: Pin, platform: Mapping[str, str], folder: str) -> None:
+    if pin.package:
+        _fetch_packages(project, pin, recipe(pin, platform), folder)
+    else:
+        _fetch_download(pin, platform, folder)
+
+
+@contextmanager
+def explaining(pin: Pin) -> Iterator[None]:
+    """Turns the failure of an install into a Fault."""
     try:
-        return cache.install(entry, str(pin), steps, fetch, again=again)
+        yield
     except cache.Mismatch as mismatch:
         cause = f"the download of {pin} does not have the `sha256` that the config gives"
         if archive := pin.tree.get(mismatch.args[0]):
@@ -182,12 +207,12 @@ def _fetch_packages(project: Project, pin: Pin, steps: Table, folder: str) -> No
         npm.fetch(program, specs, folder, project.environ)
 
 
-def _fetch_download(pin: Pin, folder: str) -> None:
+def _fetch_download(pin: Pin, platform: Mapping[str, str], folder: str) -> None:
     from mj.providers.download import download
     from mj.providers.http import Unreachable
 
     try:
-        download(pin.downloads["{os}-{cpu}".format(**cache.platform())].url, f"{folder}/download")
+        download(pin.downloads["{os}-{cpu}".format_map(platform)].url, f"{folder}/download")
     except Unreachable as error:
         cause = f"{pin} could not be downloaded: {error}"
         raise fault(Rule.NO_RUNTIME, cause, "Check `url` and your network.", pin.place()) from None

@@ -5,6 +5,7 @@ The address of anything else is its absolute path.
 """
 
 import json
+import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
 
 # Below the user's home on a host. No project of an mj that is installed there starts with a dot.
 _SITES = ".local/share/mj/.sites"
+# Ends the site of a container on this machine. A home that an unconstrained agent has had is never
+# taken up by a session outside it.
+_HERE = ".local"
 
 
 def home_id(session: str, kind: str, site: str) -> HomeId:
@@ -104,19 +108,32 @@ class Sites:
                     key_file = str(config.expand(machine.identity_file))
                     machine = machine.model_copy(update={"identity_file": key_file})
                 # With the key, because two people's mj may share an account on the host.
-                mark = digest(self._project.key, repr((config.top.project, name, machine.identity)))
+                identity = machine.identity + (() if target.kind == "bare" else ("container",))
+                mark = digest(self._project.key, repr((config.top.project, name, identity)))
                 found[name] = f"{name}.{mark[:8]}", Route(target.machine, machine)
         return found
 
     def of_target(self, target: str) -> str:
-        return self._declared[target][0] if target in self._declared else ""
+        if target in self._declared:
+            return self._declared[target][0]
+        return target + _HERE if self._is_container(target) else ""
+
+    def _is_container(self, name: str) -> bool:
+        target = self._project.config.targets.get(name)
+        return bool(target and target.kind != "bare")
 
     def is_familiar(self, target: str) -> bool:
-        """Whether an apply has used the target's machine just as the config has it now."""
+        """Whether an apply has used the target's machine just as the config has it now.
+
+        A container has to have been used itself, as its image gets the session's logins.
+        """
+        if (site := self.of_target(target)).endswith(_HERE):
+            return os.path.isdir(self.folder(site))
         if target in self._declared and target not in self._familiar:
             own, wanted = self._declared[target][0], self._declared[target][1].machine
             others = (site for site, route in self._declared.values() if route.machine == wanted)
-            if not any(r and r.machine == wanted for r in map(self._stored, chain([own], others))):
+            used = chain([own], () if self._is_container(target) else others)
+            if not any(route and route.machine == wanted for route in map(self._stored, used)):
                 return False
             self._familiar.add(target)
         return True
@@ -137,6 +154,9 @@ class Sites:
 
     def remember(self, site: str) -> None:
         """Call it with the writer's lock, before anything is put there."""
+        if site.endswith(_HERE):
+            safe.make_private_folders(self.folder(site))
+            return
         host = self.remote(site)
         route = Route(host.name, host.machine, host.instance, host.user_home)
         if route != self._stored(site):
@@ -145,6 +165,8 @@ class Sites:
             safe.replace(self._routes, f"{site}.json", json.dumps(stored).encode())
 
     def host(self, site: str) -> Host:
+        if site.endswith(_HERE):
+            return self._hosts.setdefault(site, Host())
         if site not in self._hosts:
             project, route = self._project, self._route(site)
             host = project.connections.to(route, project.environ) if route else _Unknown(site)
@@ -174,6 +196,9 @@ class Sites:
         """On its host. Raises Unreachable."""
         if not site:
             return str(self._project.folder)
+        if site.endswith(_HERE):
+            # Among the homes, where no source may lie. No session has an `@` in its id.
+            return f"{self._project.folder}/homes/@sites/{site}"
         return f"{self.remote(site).user_home}/{_SITES}/{site}"
 
     def path(self, address: str) -> str:

@@ -3,7 +3,8 @@
 import os
 from functools import partial
 
-from mj.renderers import declared, policy
+from mj.renderers import declared, policy, targets
+from mj.renderers.declared import servers
 from mj.renderers.draft import Draft, Surroundings
 from mj.renderers.harnesses import harness_for
 from mj.renderers.harnesses.base import Harness
@@ -115,7 +116,12 @@ def placed(draft: Draft, placement: Placement) -> Draft:
     assert draft.unplaced
     other = draft.unplaced.copy()
     other.diagnostics = []
-    declared.place(other, harness_for(draft.profile.kind), placement)
+    harness = harness_for(draft.profile.kind)
+    declared.place(other, harness, placement)
+    if placement.target in draft.around.config.targets:
+        targets.place(other, harness, placement.target)
+        with other.reporting():
+            _resolve_environment(other)
     return other
 
 
@@ -222,7 +228,7 @@ def _resolve_environment(draft: Draft) -> None:
                 where, remedy = "the environment", f"Export {written.name} before running mj."
             else:
                 where, remedy = secrets.path.name, f'Add {written.name} = "..." to {secrets.path}.'
-            what = name if name in draft.profile.environment else "an MCP server's secret"
+            what = "an MCP server's secret" if name.startswith(servers.PREFIX) else name
             cause = f"{what} comes from {written.name} in {where}, where it is unset or blank"
             if name in draft.dispensable and not draft.around.repository:
                 # The files must not depend on who has the secret, so the server stays in them.

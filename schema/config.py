@@ -169,14 +169,16 @@ class Config:
         if ("targets", session.target) in self.broken:
             return self.diagnostics["targets", session.target]
         target = self.targets.get(session.target)
-        if target and target.kind == "bare" and target.enabled:
-            return []
-        cause = f"the target `{session.target}` is a container, and mj stages only on bare targets"
-        remedy = 'Use target = "localhost", or a bare target on another machine.'
+        remedy = 'Use target = "localhost", or another target.'
         if target is None:
             cause = f"the target `{session.target}` is not one that mj can use"
         elif not target.enabled:
             cause, remedy = f"the target `{session.target}` is disabled", "Enable it."
+        elif target.kind != "bare" and not (target.image or "")[:1].isalnum():
+            cause = f"the target `{session.target}` is a container, and names no image"
+            remedy = f'Set `image` in [targets.{session.target}], or use target = "localhost".'
+        else:
+            return []
         key = (
             ("sessions", session.group, "target") if session.group else ("targets", session.target)
         )

@@ -89,10 +89,10 @@ class Profile(Model):
     models: list[str] = Field(default_factory=list)
     aws: AwsRole | None = None
     muse_auto_review: bool | None = None
+    claude_permission_mode: Literal["auto", "accept-edits", "manual"] | None = None
 
     # Mjolnir's keys, which are checked and have no effect.
     context_window_bytes: int | None = Field(None, ge=32768)
-    claude_permission_mode: Literal["auto", "accept-edits", "manual"] | None = None
     mjolnir_guardian: bool = True
     load_balancing_may_consume_credits: bool = False
     subagents: Any = None

@@ -402,6 +402,10 @@ class Rule(Enum):
         "The target sets `github_token = true`, but GH_TOKEN and GITHUB_TOKEN are unset and `gh "
         "auth token` gives none.",
     )
+    NO_GUARDIAN = (
+        "MJ804 warning no guardian on a bare target",
+        "The harness runs commands with no sandbox and no reviewer, outside any container.",
+    )
     HOST_LEFT_OUT = (
         "MJ805 warning sessions elsewhere left out",
         "The command did its work without some sessions: `mj usage` reads only the homes on this "

@@ -19,6 +19,7 @@ from mj.reconciler.news import News
 from mj.reconciler.plan import Plan, SessionPlan
 from mj.reconciler.project import Project
 from mj.reconciler.survey import Survey
+from mj.renderers import targets
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
 from mj.schema.facts import Network
 from mj.workflows.sessions import find_session
@@ -93,11 +94,14 @@ def _run(
     survey.add_logins(plan, Logins(project).sync(claims, renew=renew))
     entry = access.granted(project, entry, request.network)
     assert entry.compiled
-    if project.sites.host(entry.site).is_local:
-        argv, variables = _here(project, entry, request, dialogue)
+    if entry.site:
+        argv, variables = _there(project, entry, request, dialogue, held)
     else:
-        argv, variables = held.enter_context(_there(project, entry, request)), project.environ
-    dialogue.announce(entry, plan.diagnostics + entry.compiled.desired.warnings)
+        argv, variables = _here(project, entry, request, dialogue)
+    warnings = plan.diagnostics + entry.compiled.desired.warnings
+    if request.harness and Rule.NO_GUARDIAN.code not in project.config.top.doctor.ignore:
+        warnings += targets.missing_guardian(project.config, entry.compiled.harness, entry.target)
+    dialogue.announce(entry, warnings)
 
     news: list[News] = []
     loop = Loop(survey, replace(terms, on_wait=None) if request.apply else None, news.append)
@@ -160,17 +164,23 @@ def _clean(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _there(
-    project: Project, entry: SessionPlan, request: Request
-) -> AbstractContextManager[list[str]]:
-    from mj.reconciler import remote_launch
+    project: Project, entry: SessionPlan, request: Request, dialogue: Dialogue, held: ExitStack
+) -> tuple[list[str], dict[str, str]]:
+    """On another host, in a container, or both."""
+    from mj.reconciler.remote_launch import Launcher
 
-    command = remote_launch.command(
-        project, entry, request.arguments, harness=request.harness, acp=request.acp
+    launcher = Launcher(project, entry, held)
+    command = launcher.command(
+        request.arguments,
+        request.network,
+        dialogue.on_install,
+        harness=request.harness,
+        acp=request.acp,
     )
     _check_policy(project, entry, command["argv"], command["variables"])
-    remote_launch.import_logins(project, entry, command)
-    terminal = os.isatty(0) and os.isatty(1) and not request.acp
-    return remote_launch.over_ssh(project, entry, command, terminal=terminal)
+    launcher.check_version(command, harness=request.harness)
+    launcher.import_logins(command)
+    return launcher.start(command, terminal=os.isatty(0) and os.isatty(1) and not request.acp)
 
 
 def _reconcile(survey: Survey, terms: Terms, dialogue: Dialogue) -> Plan:

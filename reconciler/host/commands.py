@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import pwd
 import shutil
@@ -10,24 +9,21 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from typing import TypedDict
+from typing import Any
 
 from . import credentials, locks, safe
-from .supervisor import Command, variables_of
+from .supervisor import Command, swept, variables_of
 
 _PROBE_SECONDS = 5
 _PROBE_BYTES = 1 << 16
-_IMPORT_SECONDS = 60
+_COMMAND_SECONDS = 60
+# An image may have to be pulled first.
+_CONTAINER_SECONDS = 900
 # Between NULs, because a profile may print anything before it, and a logout script after.
 _PRINT_PATH = "printf '\\000%s\\000' \"$PATH\""
-
-
-class Order(TypedDict):
-    # The source of `supervisor`, which the process at the other end of the pipe runs.
-    code: str
-    command: Command
 
 
 def login_path(environ: dict[str, str] | None) -> str:
@@ -61,36 +57,67 @@ def which(name: str, search_path: str, cwd: str) -> str | None:
     return shutil.which(name, path=os.pathsep.join(filter(os.path.isabs, search_path.split(":"))))
 
 
-def import_logins(home: str, work: str, database: str, command: Command) -> bool:
-    """Run `command` on the file of logins that wait for the harness to make its database."""
+def user_ids() -> tuple[int, int]:
+    return os.getuid(), os.getgid()
+
+
+def _output(command: Command, *arguments: str) -> bytes | None:
+    """None if it fails."""
+    with suppress(OSError, subprocess.SubprocessError), swept(command):
+        return subprocess.run(
+            [*command["argv"], *arguments],
+            env=variables_of(command),
+            cwd=command["cwd"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_CONTAINER_SECONDS if command["sweep"] else _COMMAND_SECONDS,
+            check=True,
+        ).stdout
+    return None
+
+
+def printed(command: Command) -> str:
+    return (_output(command) or b"")[:_PROBE_BYTES].decode(errors="replace")
+
+
+def import_logins(home: str, work: str, database: str, command: Command) -> str:
+    """Run `command` on the logins that wait for the harness's database. Empty on success."""
     with locks.exclusive(f"{work}/import.lock"):
         if waiting := credentials.waiting_file(home, database):
-            try:
-                subprocess.run(
-                    [*command["argv"], waiting],
-                    env=variables_of(command),
-                    cwd=home,
-                    stdin=subprocess.DEVNULL,
-                    capture_output=True,
-                    timeout=_IMPORT_SECONDS,
-                    check=True,
-                )
-            except (OSError, subprocess.SubprocessError):
-                return False
+            if _output(command, waiting) is None:
+                return "failed"
             credentials.absorb_waiting_rows(home, database)
-    return True
+    return ""
 
 
 @contextmanager
-def offered(pipe: str, order: Order) -> Iterator[None]:
-    """The first to read the named pipe gets the order, which so lies in no file and no argv."""
-    safe.make_private_folders(order["command"]["cwd"])
+def begun(function: Callable[..., str], arguments: tuple[Any, ...]) -> Iterator[Future[str]]:
+    work: Future[str] = Future()
+
+    def run() -> None:
+        try:
+            work.set_result(function(*arguments))
+        except Exception as error:
+            work.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    yield work
+
+
+def outcome(work: Future[str]) -> str | None:
+    """None while it goes on."""
+    return work.result() if wait([work], 0.25).done else None
+
+
+@contextmanager
+def piped(pipe: str, content: bytes) -> Iterator[None]:
+    """The first to read the named pipe gets the content, which so lies in no file and no argv."""
     os.mkfifo(pipe, 0o600)
 
     def hand_over() -> None:
         with suppress(OSError), safe.closing(os.open(pipe, os.O_WRONLY)) as descriptor:
             os.unlink(pipe)
-            safe.write_all(descriptor, json.dumps(order).encode())
+            safe.write_all(descriptor, content)
 
     threading.Thread(target=hand_over, daemon=True).start()
     try:

@@ -11,8 +11,8 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from . import locks, safe
@@ -90,6 +90,30 @@ def install(
         finally:
             safe.remove_tree(work)
     return f"{entry}/installed/bin/{recipe['command']}"
+
+
+@contextmanager
+def inbox(folder: str) -> Iterator[None]:
+    """For archives that another machine has fetched."""
+    safe.make_private_folders(folder)
+    try:
+        yield
+    finally:
+        safe.remove_tree(folder)
+
+
+def receive(path: str, piece: bytes) -> None:
+    with open(path, "ab") as file:
+        file.write(piece)
+
+
+def install_from(folder: str, entry: str, name: str, recipe: dict[str, Any]) -> str:
+    """Empty on success. Else the archive whose hash no file has, or what else is wrong."""
+    try:
+        install(entry, name, recipe, lambda archives: os.rename(folder, archives))
+    except (Mismatch, Unusable) as failure:
+        return str(failure)
+    return ""
 
 
 def _verified(folder: str, wanted: dict[str, str]) -> dict[str, str]:

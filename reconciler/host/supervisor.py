@@ -12,10 +12,14 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypedDict
 
 # Shell scripts take the descriptors below this for their own redirections.
 LEASE_DESCRIPTOR = 10
+# Waits for its input to end, however that comes about. It fails only if the container stays.
+_SWEEP = 'read _; "$@" || ! "$1" inspect "$0"'
 
 
 class Command(TypedDict):
@@ -24,7 +28,9 @@ class Command(TypedDict):
     # Laid over the host's own environment, after `removed` has been taken out of that.
     variables: dict[str, str]
     removed: list[str]
-    lease: str
+    leases: list[str]
+    # Removes its container, whose name is the last word. Empty if it has none.
+    sweep: list[str]
 
 
 def variables_of(command: Command) -> dict[str, str]:
@@ -32,12 +38,45 @@ def variables_of(command: Command) -> dict[str, str]:
     return {**kept, "PWD": command["cwd"], **command["variables"]}
 
 
+@contextmanager
+def swept(command: Command) -> Iterator[None]:
+    """A container outlives a killed client. This removes it, even if this process is killed."""
+    if not (sweep := command["sweep"]):
+        yield
+        return
+    lease = _leased(command["leases"][0])
+    with subprocess.Popen(
+        ["/bin/sh", "-c", _SWEEP, sweep[-1], *sweep],
+        env=variables_of(command),
+        cwd="/",
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        pass_fds=[lease],
+        start_new_session=True,
+    ) as sweeper:
+        os.close(lease)
+        yield
+    if sweeper.returncode:
+        print(f"mj: the container is still there. Run `{' '.join(sweep)}`.", file=sys.stderr)
+
+
+def _leased(path: str) -> int:
+    lease = os.open(path, os.O_RDWR | os.O_NOFOLLOW)
+    fcntl.flock(lease, fcntl.LOCK_SH)
+    return lease
+
+
 def supervise(command: Command) -> int:
     """Returns the status as a shell reports it."""
     signal.alarm(0)
-    lease = os.open(command["lease"], os.O_RDWR | os.O_NOFOLLOW)
-    fcntl.flock(lease, fcntl.LOCK_SH)
-    fcntl.fcntl(lease, fcntl.F_DUPFD, LEASE_DESCRIPTOR)
+    for path in command["leases"]:
+        fcntl.fcntl(_leased(path), fcntl.F_DUPFD, LEASE_DESCRIPTOR)
+    with swept(command):
+        return _run(command)
+
+
+def _run(command: Command) -> int:
     # The terminal sends these to the child too. A handler, unlike SIG_IGN, is not inherited.
     for number in (signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, lambda *_: None)

@@ -1,4 +1,5 @@
 from tests.doctor.scenes import ONE, one_profile, run, scene
+from tests.support.sandbox import write
 from tests.targets.sshd import Network
 
 FAR = """
@@ -35,3 +36,11 @@ def usage_of_a_session_on_another_machine(box):
         yield run(box, "usage", "work")
     finally:
         network.close()
+
+
+@scene("804")
+def harness_without_a_guardian_on_a_host(box):
+    write(box.bin / "kimi", "#!/bin/sh", 0o755)
+    for target in ("far", "localhost"):
+        box.config('[profiles.work]\nkind = "kimi"\n' + FAR.format(target))
+        yield run(box, "doctor")

@@ -17,6 +17,7 @@ from mj.reconciler.project import Project
 from mj.reconciler.sites import session_in
 from mj.reconciler.state import HomeId
 from mj.renderers.harnesses import harness_for
+from mj.renderers.targets import is_unconstrained
 from mj.schema.config import Session
 from mj.schema.diagnostics import Fault, Place, Rule, fault
 from mj.schema.masking import Masker
@@ -50,6 +51,7 @@ def serve(
     )
     if not session or not (profile := config.profiles.get(session.profile)):
         return run()  # It says what is wrong.
+    unconstrained |= is_unconstrained(config, session.target)
     approvals = harness_for(profile.kind).approvals(profile, unconstrained=unconstrained)
     servers = []
     if config.seats:

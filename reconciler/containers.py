@@ -1,0 +1,139 @@
+"""The command line that runs a session's process in a container, for each runtime."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from mj.reconciler.host import commands
+from mj.reconciler.host.supervisor import Command
+from mj.reconciler.hosts import Host
+from mj.reconciler.project import Project
+from mj.renderers.harnesses import harness_for
+from mj.schema.diagnostics import Rule, fault
+from mj.schema.targets import Target
+
+# The runtimes read a file of variables line by line, into a buffer of 64 KiB.
+_LINE_CHARACTERS = 8000
+
+
+@dataclass(frozen=True)
+class Dialect:
+    program: str
+    options: tuple[str, ...]
+    remove: tuple[str, ...]
+    # The option that takes one of the image's own variables away.
+    unset: str | None
+    # mj's pull policies, in its words. With none of these it pulls an image that it lacks.
+    pulls: Mapping[str, str]
+
+
+_PULLS = {name: name for name in ("always", "missing", "never")}
+# Process 1 would ignore signals, and a log would keep all that the session prints.
+_OPTIONS = ("--init", "--log-driver=none")
+_DIALECTS = {
+    "podman": Dialect(
+        "podman",
+        # By itself it copies the caller's proxy variables, and SELinux would hide the mounts.
+        (*_OPTIONS, "--http-proxy=false", "--security-opt=label=disable"),
+        ("rm", "--force", "--time=0"),
+        "--unsetenv",
+        _PULLS | {"newer": "newer"},
+    ),
+    "docker": Dialect("docker", _OPTIONS, ("rm", "--force"), "--env", _PULLS | {"newer": "always"}),
+    "apple-container": Dialect("container", (), ("delete", "--force"), None, {}),
+}
+
+
+class Runtime:
+    """A target's container runtime on its host. `outside` is how a process is started there."""
+
+    def __init__(self, host: Host, target: Target, session: str, outside: Command) -> None:
+        self._host, self._target, self._session, self._outside = host, target, session, outside
+        self._dialect = _DIALECTS[target.kind]
+        name, search_path = self._dialect.program, outside["variables"].get("PATH", "")
+        if not (program := host.call(commands.which, name, search_path, "/")):
+            cause = f"`{name}` is not on PATH on the machine `{target.machine}`"
+            raise fault(Rule.CANNOT_LAUNCH, cause, "Install it there, or use another target.")
+        self._program = program
+        self._user = self._as_the_user()
+
+    def _as_the_user(self) -> list[str]:
+        """So that what the container writes belongs to the user on the host."""
+        user, group = self._host.call(commands.user_ids)
+        if user and self._target.kind == "docker":
+            asked = [self._program, "info", "--format={{.SecurityOptions}}"]
+            if "rootless" in self._host.call(commands.printed, self._outside | {"argv": asked}):
+                user = group = 0  # Its root is the user.
+        mapped = ["--userns=keep-id"] if user and self._target.kind == "podman" else []
+        return [*mapped, f"--user={user}:{group}"]
+
+    @contextmanager
+    def running(
+        self, inside: Command, mounts: Sequence[str], streams: Sequence[str] = ()
+    ) -> Iterator[Command]:
+        """The command that runs `inside` in a new container, once."""
+        target, dialect = self._target, self._dialect
+        name = f"mj-{self._session}-{os.urandom(4).hex()}"
+        pipe = f"{os.path.dirname(inside['leases'][0])}/{name}"
+        # The image has no home for this user.
+        variables = {"HOME": "/tmp", **inside["variables"]}
+        # Not in the runtime's own environment: XDG_CONFIG_HOME, for one, would have it take its
+        # settings from the staged home. Only a value that does not fit on a line goes that way.
+        long = {n: v for n, v in variables.items() if not _fits_on_a_line(v)}
+        lines = "".join(f"{n}={v}\n" for n, v in variables.items() if n not in long)
+        removed = [n for n in inside["removed"] if n not in variables]
+        limits = {
+            "pull": dialect.pulls.get(target.pull_policy),
+            "platform": target.platform,
+            "cpus": target.cpus,
+            "memory": target.memory,
+        }
+        argv = [
+            *(self._program, "run", "--rm", f"--name={name}", *streams),
+            *dialect.options,
+            *self._user,
+            *(f"--{option}={value}" for option, value in limits.items() if value),
+            *(f"--volume={_mountable(path)}:{path}" for path in mounts),
+            f"--workdir={inside['cwd']}",
+            f"--env-file={pipe}",
+            *(f"--env={variable}" for variable in long),
+            *(f"{dialect.unset}={variable}" for variable in removed if dialect.unset),
+            f"--entrypoint={inside['argv'][0]}",
+            target.image or "",
+            *inside["argv"][1:],
+        ]
+        own = {n: v for n, v in self._outside["variables"].items() if n not in removed}
+        with self._host.hold(commands.piped, pipe, os.fsencode(lines)):
+            yield self._outside | {
+                "argv": argv,
+                "variables": own | long,
+                "removed": [*self._outside["removed"], *removed],
+                "sweep": [self._program, *dialect.remove, name],
+            }
+
+
+def _fits_on_a_line(value: str) -> bool:
+    return len(value) < _LINE_CHARACTERS and value.isprintable()
+
+
+def _mountable(path: str) -> str:
+    if ":" in path:
+        cause = f"{path} cannot be mounted in a container, because of the `:`"
+        raise fault(Rule.CANNOT_LAUNCH, cause, "Use a folder without one.")
+    return path
+
+
+def shared_directory(project: Project) -> str:
+    """The current one, unless it would show the container logins or secrets that are not its."""
+    here, around, config = Path.cwd(), project.surroundings(), project.config
+    private = [config.user_home, project.data, around.secrets.path]
+    for name, profile in config.profiles.items():
+        keys = harness_for(profile.kind).keys_beside_config
+        private += [around.home_of(name), *(config.folder / k.format(profile=name) for k in keys)]
+    shown = [path for path in private if path.exists() and path.resolve().is_relative_to(here)]
+    if shown or here.is_relative_to(project.data.resolve()):
+        cause = f"the container would get the current directory, and with it {[*shown, here][0]}"
+        raise fault(Rule.CANNOT_LAUNCH, cause, "Start it from a folder that holds only work.")
+    return str(here)
