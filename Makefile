@@ -25,7 +25,7 @@ test-python39: $(READY)
 	scripts/install-tools python39
 	$(BIN)/pytest --quiet tests/python39
 
-# It needs OpenSSH's client and server too, and Podman with runc and catatonit.
+# It needs OpenSSH's client and server too, gh, and Podman with runc and catatonit.
 test-targets: $(READY)
 	scripts/install-tools harnesses python39
 	scripts/offline $(BIN)/pytest --quiet --numprocesses auto tests/targets

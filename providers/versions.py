@@ -19,5 +19,9 @@ def version_of(program: str, search_path: str) -> str | None:
             ).stdout
         except (OSError, subprocess.SubprocessError):
             return None
-    found = re.search(rb"\d{1,9}(\.\d{1,9})+(-[\w.]+)?", printed)
-    return found[0].decode() if found else None
+    return version_in(printed.decode(errors="replace"))
+
+
+def version_in(printed: str) -> str | None:
+    found = re.search(r"\d{1,9}(\.\d{1,9}){1,7}(-[\w.]{1,40})?", printed, re.ASCII)
+    return found[0] if found else None

@@ -1,7 +1,6 @@
 """Holds a session to its policy, as its files are or are about to be."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -70,9 +69,10 @@ def has_least_version(desired: Desired) -> bool:
 
 def reported_version(desired: Desired, printed: str) -> None:
     """Judges what `--version` printed on another machine, or in a container. Raises Fault."""
-    version = re.search(r"\d{1,9}(\.\d{1,9}){1,7}(-[\w.]{1,40})?", printed, re.ASCII)
+    from mj.providers.versions import version_in
+
     harness = harness_for(desired.kind)
-    if found := list(policy.too_old(desired.policies, harness, version[0] if version else None)):
+    if found := list(policy.too_old(desired.policies, harness, version_in(printed))):
         raise Fault(*found)
 
 

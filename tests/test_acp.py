@@ -78,9 +78,10 @@ def test_news_of_a_session_never_overtakes_its_opening(box):
 def test_target_can_ask_for_no_approvals(box):
     box.config(WORK)
     StandIn(box, "claude-agent-acp", options=MODES, values={"mode": "auto"})
+    # Only a target beyond this machine is unconstrained, and this suite has no host.
     program = with_prelude("""
-        from mj.workflows.accounts.servers import serve
-        serve.__kwdefaults__["unconstrained"] = True
+        from mj.workflows.accounts import servers
+        servers.is_unconstrained = lambda config, target: True
     """)
     assert option(talk(box, program=program), "mode")["currentValue"] == "bypassPermissions"
 

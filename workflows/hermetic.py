@@ -12,6 +12,7 @@ from mj.renderers.draft import Draft, Surroundings
 from mj.renderers.harnesses import every_harness
 from mj.renderers.library import Fetch
 from mj.renderers.repository import NOWHERE, Repository
+from mj.renderers.targets import is_unconstrained
 from mj.schema import loader
 from mj.schema.bundles import Bundle
 from mj.schema.config import TOP_LEVEL, Config
@@ -116,6 +117,11 @@ def compile_profile(name: str, around: Surroundings) -> Draft:
     draft = compiler.resolve(name, around)
     try:
         compiler.render(draft, Facts())
+        sessions = (one for one in around.config.sessions.values() if one.profile == name)
+        for placement in dict.fromkeys(one.placement for one in sessions if draft.unplaced):
+            if is_unconstrained(around.config, placement.target):
+                found = compiler.placed(draft, placement).diagnostics
+                draft.diagnostics += [one for one in found if one not in draft.diagnostics]
     except Fault as failure:
         draft.diagnostics += failure.diagnostics
     draft.diagnostics = list(map(around.library.anchored, draft.diagnostics))

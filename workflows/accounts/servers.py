@@ -33,12 +33,7 @@ def nobody_agrees(question: str) -> bool:
 
 
 def serve(
-    project: Project,
-    request: Request,
-    run: Callable[[], int],
-    agrees: Agrees = nobody_agrees,
-    *,
-    unconstrained: bool = False,
+    project: Project, request: Request, run: Callable[[], int], agrees: Agrees = nobody_agrees
 ) -> int:
     """`run` reconciles the session and starts its server. Returns the server's exit status."""
     config, name = project.config, request.session
@@ -51,7 +46,7 @@ def serve(
     )
     if not session or not (profile := config.profiles.get(session.profile)):
         return run()  # It says what is wrong.
-    unconstrained |= is_unconstrained(config, session.target)
+    unconstrained = is_unconstrained(config, session.target)
     approvals = harness_for(profile.kind).approvals(profile, unconstrained=unconstrained)
     servers = []
     if config.seats:

@@ -108,8 +108,8 @@ def report(
         if _is_asked(question, home.session, warning.profile, parents)
     ]
     if elsewhere := sorted({name for name, who in away if _is_asked(question, name, who, parents)}):
-        cause = f"what was used on other machines is not counted: {', '.join(elsewhere)}"
-        remedy = "Name sessions of this machine to leave this warning out."
+        cause = f"sessions on hosts or in containers are not counted: {', '.join(elsewhere)}"
+        remedy = "Name other sessions to leave this warning out."
         diagnostics.append(Diagnostic(Rule.HOST_LEFT_OUT, cause, remedy))
     return Report(rows, _row((None, None, None, None), total), diagnostics)
 
