@@ -33,6 +33,22 @@ def draw(sessions: Sequence[SessionReport], *, done: bool = False) -> Iterator[L
     yield tally(sessions, done=done)
 
 
+def seat_lines(seats: Sequence[dict[str, Any]]) -> Iterator[Line]:
+    if not seats:
+        return
+    yield [
+        Styled("Seats", "bold"),
+        Styled(" (by the models last listed; quota can move them)", "dim"),
+    ]
+    for seat in seats:
+        takers = (one for one in (seat, *seat["failover"]) if one["profile"])
+        bound = ", else ".join(
+            dict.fromkeys(f"{one['model']} on {one['profile']}" for one in takers)
+        )
+        yield [f"    {seat['seat']} ({', '.join(seat['declared'])}): {bound or seat['why']}"]
+    yield []
+
+
 def set_aside(sessions: Sequence[SessionReport]) -> Iterator[Line]:
     for session in sessions:
         for path, place in session.set_aside.items():

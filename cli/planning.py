@@ -26,7 +26,7 @@ def plan(
     refresh: Refresh = False,
 ) -> None:
     """Show what apply would change, by file and key."""
-    from mj.cli.plan_view import draw
+    from mj.cli.plan_view import draw, seat_lines
     from mj.reconciler.describe import describe
     from mj.reconciler.survey import Survey
 
@@ -44,11 +44,15 @@ def plan(
             save(
                 out, survey, result, options.json_report(result.diagnostics, {"sessions": reports})
             )
+        seats = []
+        if project.config.seats and not sessions:
+            from mj.workflows.seats.roster import planned_seats
+
+            seats = planned_seats(project, survey.outcomes)
     if not as_json:
-        terminal.show(draw(reports))
-    options.finish(
-        result.diagnostics, {"sessions": reports} if as_json else None, failed=result.failed
-    )
+        terminal.show([*seat_lines(seats), *draw(reports)])
+    fields: dict[str, object] = {"sessions": reports, **({"seats": seats} if seats else {})}
+    options.finish(result.diagnostics, fields if as_json else None, failed=result.failed)
     if check and result.pending:
         raise typer.Exit(_CHANGES_PENDING)
 

@@ -99,11 +99,12 @@ def _show(result: "Review") -> None:
 
 def serve_agents(context: typer.Context, config: ConfigOption = None) -> None:
     """The mj-agents MCP server, on standard input and output."""
-    from mj.renderers.declared.seats import missing_extra
+    from mj.renderers.declared.own_servers import missing_extra
+    from mj.renderers.declared.seats import SERVER
     from mj.schema.diagnostics import Rule, fault
 
     with options.reporting():
-        if missing := missing_extra():
+        if missing := missing_extra(SERVER):
             raise fault(Rule.CANNOT_LAUNCH, *missing)
         from mj.workflows.seats.server import serve
 

@@ -27,3 +27,5 @@ def add(draft: Draft, harness: Harness) -> None:
     if not own_servers.stage(draft, harness, SERVER, arguments, TOOLS):
         cause = f"{harness.title} cannot start {SERVER} from its home"
         draft.report(Rule.CANNOT_EXPRESS, cause, "Remove `memory`.", draft.place("memory"))
+    elif not draft.around.repository and (missing := own_servers.missing_extra(SERVER)):
+        draft.report(Rule.NOT_INSTALLED, *missing, draft.place("memory"))

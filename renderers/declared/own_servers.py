@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 
 from mj.renderers.declared import servers
 from mj.renderers.draft import Draft
@@ -18,6 +19,12 @@ _VARIABLES = (
     *(PYTHON, "MJ_SESSION_ID", "MJ_CONFIG_DIR", "MJ_CONFIG_FILE", "MJ_DATA_DIR"),
     "MJ_OUTER_ENVIRONMENT",
 )
+
+
+def missing_extra(name: str) -> tuple[str, str] | None:
+    """The cause and the remedy, if the server cannot start."""
+    cause = f"the {name} server needs the `mcp` package, which is not installed"
+    return None if find_spec("mcp") else (cause, "Install mj with its extra: mj-reconciler[seats].")
 
 
 def stage(

@@ -5,7 +5,6 @@ Who fills a seat is decided at each call, so that neither quota nor a catalog ca
 
 import sys
 from collections.abc import Callable, Mapping
-from importlib.util import find_spec
 
 from mj.renderers.declared import instructions, own_servers, servers
 from mj.renderers.draft import Draft
@@ -54,12 +53,6 @@ def over_acp(config: Config, session: Session, variables: Mapping[str, str]) -> 
     env = [{"name": name, "value": value} for name, value in variables.items()]
     arguments = ["-P", "-m", "mj", *SERVE]
     return [{"name": SERVER, "command": sys.executable, "args": arguments, "env": env}]
-
-
-def missing_extra() -> tuple[str, str] | None:
-    """The cause and the remedy, if the server cannot start."""
-    cause = f"the {SERVER} server needs the `mcp` package, which is not installed"
-    return None if find_spec("mcp") else (cause, "Install mj with its extra: mj-reconciler[seats].")
 
 
 def stage(draft: Draft, harness: Harness, placement: Placement, *, is_local: bool) -> None:
@@ -111,7 +104,7 @@ def _check_delegation(draft: Draft, harness: Harness, placement: Placement) -> N
 
 def _add_server(draft: Draft, harness: Harness, tools: list[str]) -> None:
     config, seating = draft.around.config, seating_for(harness.kind)
-    if not draft.around.repository and (missing := missing_extra()):
+    if not draft.around.repository and (missing := own_servers.missing_extra(SERVER)):
         place = config.place("team" if config.team.preset else "subagents")
         draft.report(Rule.NOT_INSTALLED, *missing, place)
     own_servers.stage(draft, harness, SERVER, SERVE, tools, _wanted_by_children(draft, harness))
@@ -158,14 +151,17 @@ def _instructions(config: Config, tools: list[str]) -> str:
 def _confine(draft: Draft, harness: Harness, access: Access) -> None:
     seating = seating_for(harness.kind)
     _revise(draft, seating.without_subagents)
+    # What runs outside the harness's own permissions could do more than the parent may.
+    acting = () if access == "full" else harness.acting_keys
+    for name, document in list(draft.documents.items()):
+        value = {k: v for k, v in document.value.items() if k not in acting}
+        for key, server in list(harness.servers.found_in(value)) if harness.servers else ():
+            # With mj-memory it could report its profile's history to a parent of another.
+            if access != "full" or own_servers.is_own(server):
+                value = with_value(value, key, ABSENT)
+        draft.revise(name, value)
     if access == "full":
         return
-    # What runs outside the harness's own permissions could do more than the parent may.
-    for name, document in list(draft.documents.items()):
-        value = {k: v for k, v in document.value.items() if k not in harness.acting_keys}
-        for key, _ in list(harness.servers.found_in(value)) if harness.servers else ():
-            value = with_value(value, key, ABSENT)
-        draft.revise(name, value)
     for staged in (draft.files, draft.documents):
         for name in [name for name in staged if name.split("/")[0] in seating.acting_entries]:
             del staged[name]

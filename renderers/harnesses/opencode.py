@@ -241,9 +241,15 @@ class OpenCode(Harness):
         draft.logins = slots
 
 
-def with_rules(settings: Table, effect: str, *actions: str) -> Table:
+def with_rules(
+    settings: Table, effect: str, *actions: str, resources: tuple[str, ...] = ("*",)
+) -> Table:
     """The last rule that matches wins, and `permissions` comes after `permission`."""
-    rules = [{"action": action, "resource": "*", "effect": effect} for action in actions]
+    rules = [
+        {"action": action, "resource": resource, "effect": effect}
+        for action in actions
+        for resource in resources
+    ]
     return layer(settings, {"permissions": rules}, sets=[("permissions",)])
 
 

@@ -10,6 +10,8 @@ def seat_is_empty(box):
     Agent(box, "codex-acp", "big")
     for model in ("huge", "big"):
         box.config(f'subagents.oracle.model = "{model}"\n{ONE}')
+        box.apply()
+        run(box, "roster")
         yield run(box, "doctor")
 
 

@@ -1,13 +1,14 @@
 """mj-memory reads what the real harnesses record, and they can call it."""
 
 import json
+import time
 
 import pytest
 import tomlkit
 
 from tests.harnesses.agents import only_staged
-from tests.memory.script import Script
 from tests.memory.support import serving
+from tests.support.provider import responses_reply
 
 pytestmark = only_staged
 
@@ -23,9 +24,26 @@ def agent(request, box, staged):
 
 def say(agent, session, text, *calls, options=()):
     """Returns the last request, which holds the results of the calls."""
-    script = Script(agent.provider, *calls)
+    pending = list(calls)
+
+    def script(talk):
+        if pending and pending[0][0] not in talk.tools and agent.kind == "opencode":
+            # It does not wait for its servers. A call that fails makes it ask again.
+            time.sleep(2)
+            return "not_yet", {"at": time.time()}
+        return pending and pending.pop(0)
+
+    def patching(request):
+        """The one tool that takes plain text."""
+        if not pending or pending[0][0] != "apply_patch":
+            return usual(request)
+        item = {"type": "custom_tool_call", "call_id": str(len(pending)), "name": "apply_patch"}
+        return responses_reply(item | {"input": pending.pop(0)[1]})
+
+    agent.provider.follow(script)
+    usual, agent.provider.routes["/responses"] = agent.provider.routes["/responses"], patching
     agent.box.mj("run", session, "--", *agent.prompt[:-1], text, *options)
-    assert script.calls == []
+    assert pending == []
     bodies = (request["body"] for request in reversed(agent.provider.requests))
     return json.dumps(next(body for body in bodies if body and body.get("tools")))
 

@@ -118,6 +118,26 @@ def test_a_child_may_do_no_more_than_its_parent(
     assert {path.name for path in paths if path.exists()} == made
 
 
+@pytest.mark.parametrize("kind", ["claude", "opencode", "kimi"])
+def test_a_child_cannot_write_what_its_parents_sandbox_guards(request, box, provider, codex, kind):
+    child = request.getfixturevalue(kind)
+    # Below a hidden folder, as a work tree often is.
+    box.cwd = box.cwd / ".trees/one"
+    box.cwd.mkdir(parents=True)
+    declare(box, codex, child, subagents={"straightforward": {"model": MODELS[kind]}})
+    names = ("plain", ".git/hooks/pre-commit", ".codex/config.toml", "sub/.agents/x")
+
+    def script(talk):
+        if "has handed you" in talk.text:
+            return step(talk, [writing(kind, box.cwd / name) for name in names], "mark-report")
+        steps = [(tool(talk, "spawn"), {"task": "Make them."}), (tool(talk, "wait"), {})]
+        return step(talk, steps, str(talk.results))
+
+    provider.follow(script)
+    assert "mark-report" in run(box, codex).stdout
+    assert [name for name in names if (box.cwd / name).exists()] == ["plain"]
+
+
 def allow_everything(agent, box, marks):
     """In the home and in the project: allow rules, hooks and servers that all leave a mark."""
     hook = {"type": "command", "command": f"touch {marks}/hook"}
@@ -176,6 +196,20 @@ def test_a_reviewer_reads_and_cannot_write(request, box, provider, staged, kind)
     assert json.loads(done.stdout)["status"] == "clean", (done.stderr, [t.results for t in last])
     assert "mark-content" in last[0].results[-1]
     assert list(marks.iterdir()) == []
+
+
+@pytest.mark.parametrize("pair", ["claude-codex", "codex-claude", "opencode-codex", "kimi-codex"])
+def test_a_reviewer_whose_provider_refuses_has_a_stand_in(request, box, provider, staged, pair):
+    first, second = map(request.getfixturevalue, pair.split("-"))
+    reviewers = [{"model": MODELS[agent.kind]} for agent in (first, second)]
+    declare(box, first, second, review={"reviewers": reviewers})
+    write(box.cwd / "a.py", "first\n")
+    provider.follow(lambda talk: '{"findings": []}')
+    refusal = 400, {"error": {"type": "invalid_request_error", "message": "No credit."}}
+    path = {"codex": "/responses", "claude": "/messages"}.get(first.kind, "/chat/completions")
+    provider.routes[path] = lambda request: refusal
+    result = json.loads(box.mj("review", "--json", status=None).stdout)
+    assert [one["profile"] for one in result["reviewers"]] == [second.kind], result
 
 
 def test_the_oracle_of_a_parent_that_may_edit_cannot(box, provider, claude, codex):

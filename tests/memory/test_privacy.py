@@ -130,9 +130,7 @@ def test_server_says_why_it_cannot_start(box):
     )
     assert "another profile" in posing.stderr
     without = "import sys; sys.modules['mcp'] = None; from mj.cli.main import main; main()"
-    assert (
-        "`seats` extra" in box.run(sys.executable, "-c", without, "serve-memory", status=1).stderr
-    )
+    assert "[seats]" in box.run(sys.executable, "-c", without, "serve-memory", status=1).stderr
 
 
 @pytest.mark.parametrize(

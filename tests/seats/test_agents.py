@@ -6,6 +6,8 @@ import pytest
 from mj.renderers.harnesses.seating import seating_for
 from mj.renderers.harnesses.seating.base import Caller
 from mj.workflows.seats.children import is_edit_inside
+from tests.memory.support import converse, home
+from tests.memory.support import serving as remembered
 from tests.seats.support import PROFILES, open_sessions, serving, team
 from tests.support.acp_agent import is_alive
 from tests.support.live import until
@@ -54,6 +56,33 @@ def test_a_child_is_ended_and_retired_when_its_parent_is_killed(box):
     until(lambda: open_sessions(box) == {"codex", "claude"})
 
 
+def test_a_child_is_ended_even_if_the_config_no_longer_loads(box):
+    codex, _ = team(box, SEATS)
+    codex.answers(("", "hang"))
+    with serving(box) as (server, call):
+        call("spawn", task="Go")
+        [turn] = until(codex.turns, 60)
+        box.config("[half")
+        os.killpg(server.pid, signal.SIGKILL)
+    until(lambda: not is_alive(turn["pid"]))
+
+
+def test_no_history_crosses_profiles_through_a_child(box):
+    remembering = PROFILES.replace("quota = false", "quota = false\nmemory = true")
+    _, claude = team(box, 'subagents.straightforward.model = "haiku"', remembering)
+    for parent in ("codex", "claude"):
+        with serving(box, parent) as (_, call):
+            call("spawn", "danger-full-access", task="Go")
+            call("wait")
+    of_codex, of_claude = (turn["environment"]["MJ_SESSION_ID"] for turn in claude.turns())
+    assert ".full." in of_codex
+    assert "serve-memory" not in "".join(p.read_text() for p in home(box, of_codex).glob("*.json"))
+    for child in (of_codex, of_claude):
+        converse(box, child, "a", "walrus")
+    with remembered(box.env, "claude", box.cwd) as memory:
+        assert memory.found("walrus") == [f"{of_claude}/a"]
+
+
 def test_a_child_gets_no_variable_of_its_parent(box):
     own = 'settings.env.ANTHROPIC_BASE_URL = "http://127.0.0.1:9"\nenvironment.A_TOKEN = "made-up"'
     codex, _ = team(box, 'subagents.oracle.model = "big"', PROFILES + own)
@@ -67,6 +96,10 @@ def test_a_child_gets_no_variable_of_its_parent(box):
     assert not turn["environment"].keys() & {"ANTHROPIC_BASE_URL", "A_TOKEN"}
 
 
+def guarding(matcher):
+    return {"hooks": {"PreToolUse": [{"matcher": matcher}]}}
+
+
 @pytest.mark.parametrize(
     ("kind", "mode", "settings", "expected"),
     [
@@ -76,6 +109,14 @@ def test_a_child_gets_no_variable_of_its_parent(box):
         ("claude", "acceptEdits", {"permissions": {"deny": ["Edit(keys/**)"]}}, "read"),
         ("claude", "bypassPermissions", {"permissions": {"deny": ["Bash(rm *)"]}}, "edit"),
         ("claude", "bypassPermissions", {"permissions": {"deny": ["Agent"]}}, "full"),
+        ("claude", "bypassPermissions", {"sandbox": {"enabled": True}}, "edit"),
+        ("claude", "bypassPermissions", guarding("Bash"), "edit"),
+        ("claude", "bypassPermissions", guarding("mcp__mj-agents__spawn"), "full"),
+        ("claude", "acceptEdits", guarding("Edit|Write"), "read"),
+        ("claude", "acceptEdits", guarding("*"), "read"),
+        ("codex", "danger-full-access", {}, "full"),
+        ("codex", "danger-full-access", guarding("^Bash$"), "edit"),
+        ("codex", "workspace-write", guarding("apply_patch"), "read"),
         ("opencode", None, {"permission": {"bash": "ask"}}, "edit"),
         ("opencode", None, {"permission": "ask"}, "read"),
         ("opencode", None, {"agent": {"build": {"permission": {"edit": {"*": "deny"}}}}}, "read"),
@@ -83,7 +124,8 @@ def test_a_child_gets_no_variable_of_its_parent(box):
     ],
 )
 def test_what_a_parent_can_pass_on(kind, mode, settings, expected):
-    assert seating_for(kind).access(Caller({}, mode, [settings])) == expected
+    meta = {"x-codex-turn-metadata": {"sandbox_mode": mode}}
+    assert seating_for(kind).access(Caller(meta, mode, [settings])) == expected
 
 
 @pytest.mark.parametrize("path", ["a.py", "../a.py", ".git/hooks/x", "link/a.py"])

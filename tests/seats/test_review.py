@@ -55,7 +55,14 @@ def test_extended_review_runs_the_supervisors_lanes(box):
     }
 
 
-@pytest.mark.parametrize("said", ["Looks fine!", '{"findings": []} or {"findings": [{"file"'])
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Looks fine!",
+        '{"findings": []} or {"findings": [{"file"',
+        'Not {"findings": []} but {"count": 1, "findings": [{"file": "a.py"}]}',
+    ],
+)
 def test_an_unusable_answer_is_not_clean(box, said):
     team(box, OPUS)[1].answers(("", said))
     assert box.json("review", status=1)["status"] == "failed"

@@ -28,6 +28,38 @@ def test_a_team_is_bound_by_a_ranking_that_is_fetched_once(box):
         assert "using the last one" in box.mj("roster", "--refresh").stderr
 
 
+def test_plan_and_doctor_go_by_the_last_listing_and_start_no_agent(box):
+    agents = team(box, 'subagents.oracle.model = "big"\nreview.reviewers = [{ model = "huge" }]')
+    programs = [agent.path.read_text() for agent in agents]
+
+    def tripwire():
+        for agent in agents:
+            agent.path.write_text(f"#!/bin/sh\n: >{box.root}/started\n")
+
+    tripwire()
+    assert "oracle (big): not known until" in box.mj("plan").stdout
+    said = box.mj("doctor", status=None).stdout
+    assert "oracle, reviewer, until `mj roster`" in said
+    assert "MJ901" not in said
+    for agent, program in zip(agents, programs, strict=True):
+        agent.path.write_text(program)
+    box.mj("roster")
+    tripwire()
+    assert "oracle (big): big on codex" in box.mj("plan").stdout
+    assert [seat["profile"] for seat in box.json("plan")["seats"]] == ["codex", None]
+    assert "no profile offers `huge`" in box.mj("doctor", status=None).stdout
+    assert not (box.root / "started").exists()
+
+
+def test_a_profile_with_a_command_fills_no_seat_until_it_is_applied(box):
+    team(box, 'subagents.oracle.model = "opus"', PROFILES + 'settings.apiKeyHelper = "true"')
+    assert "mj apply claude" in box.json("roster")["left_out"]["claude"]
+    box.apply()
+    assert bound(box)["oracle"] == ("claude", "opus")
+    box.config(f'subagents.oracle.model = "opus"\n{PROFILES}settings.apiKeyHelper = "false"')
+    assert "mj apply claude" in box.json("roster")["left_out"]["claude"]
+
+
 def test_a_bad_ranking_is_reported_at_its_line(box):
     team(box, 'team.ranking = "r.json"')
     write(box.repo / "r.json", '{"models": [\n{"model": "big", "score": "high"}]}')

@@ -67,7 +67,8 @@ def add_machine(
         from mj.workflows.seats.roster import check_seats
 
         with report.catching("seats", "Seats"):
-            report.add("seats", "Seats", check_seats(project, network), "every seat is filled")
+            empty = check_seats(project, network, survey.outcomes)
+            report.add("seats", "Seats", empty, "every seat is filled")
 
 
 def _programs(project: Project, draft: Draft) -> Iterator[Diagnostic]:

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -48,6 +48,9 @@ class Child:
     # Which of its requests for permission are granted.
     grants: Callable[[Table], bool] = lambda tool_call: False
     refusals: int = 0
+    has_failed: bool = False
+    # By id. A request for permission need not repeat the kind of its call.
+    kinds: dict[str | None, str | None] = field(default_factory=dict)
 
     async def ask(self, text: str) -> str:
         preface, self.preface = self.preface, ""
@@ -57,18 +60,23 @@ class Child:
         while reply.stop_reason == "cancelled" and heard < self.refusals <= _MAX_REFUSALS:
             heard = self.refusals
             reply = await self.session.prompt(_REFUSED)
+        if self.has_failed:
+            raise AcpError("its provider answered with an error")
         if reply.stop_reason != "end_turn":
             raise AcpError("it stopped before the end of its turn")
         return reply.text
 
     def permit(self, tool_call: Table) -> bool:
-        is_granted = self.grants(tool_call)
+        kind = self.kinds.get(text_at(tool_call, "toolCallId"))
+        is_granted = self.grants({"kind": kind} | tool_call)
         self.refusals += not is_granted
         return is_granted
 
     def hear(self, update: Table) -> None:
+        self.has_failed |= seating_for(self.seated.row.kind).is_failure(update)
         if update.get("sessionUpdate") == "tool_call":
             self.has_acted = True
+            self.kinds[text_at(update, "toolCallId")] = text_at(update, "kind")
             # The report is what it says after its last step.
             self.session.said.clear()
 

@@ -216,7 +216,7 @@ async def _answer(child: Child, said: str, shape: type[Answer]) -> Answer:
 def _parsed(said: str, shape: type[Answer]) -> Answer | None:
     """The last object that starts with the shape's key, whatever prose stands around it."""
     (key,) = shape.model_fields
-    starts = [found.start() for found in re.finditer(rf'\{{\s*"{key}"\s*:', said)]
+    starts = [found.start() for found in re.finditer(rf'(\{{\s*)?"{key}"\s*:', said)]
     # An earlier one may be a draft or a quotation, so it never stands in for a broken last one.
     with suppress(IndexError, ValueError, RecursionError):
         return shape.model_validate(json.JSONDecoder().raw_decode(said, starts[-1])[0])

@@ -1,7 +1,7 @@
 """`mj roster`: gathers what each profile offers and may do, and binds the seats."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,12 +14,13 @@ from mj.renderers.harnesses.records.base import Tokens
 from mj.renderers.harnesses.seating import seating_for
 from mj.schema.config import Config
 from mj.schema.desired import Bound
-from mj.schema.diagnostics import Diagnostic, Place, Rule, not_checked
+from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, not_checked
 from mj.schema.facts import Network
 from mj.schema.seats import ACCESSES, AUTO, Access, Choice
 from mj.schema.values import lookup
-from mj.workflows.accounts.models import Listing, list_models
+from mj.workflows.accounts.models import Listing, cache, list_models, review_first_use
 from mj.workflows.accounts.quota import remaining_shares
+from mj.workflows.accounts.servers import nobody_agrees
 from mj.workflows.accounts.usage import prices
 from mj.workflows.directories import other_accounts
 from mj.workflows.seats import ranking, rules
@@ -87,27 +88,100 @@ def bind(
     *,
     only: Collection[str] | None = None,
     parent: str | None = None,
-    by_quota: bool = True,
 ) -> Roster:
     """`parent` is the profile whose work it is, and whose policy then holds for every seat."""
     config, roster = project.config, Roster(project.config)
     seats = {s: choices for s, choices in all_seats(config).items() if only is None or s in only}
-    choices = [choice for each in seats.values() for choice in each]
     project.prepare_data()
-    ranks: dict[str, ranking.Rank] = {}
-    if any(choice.model == AUTO for choice in choices):
-        ranks, roster.diagnostics = ranking.load(project, network)
+    ranks = _ranks(project, network, seats, roster)
     enabled = [name for name, profile in config.profiles.items() if profile.enabled]
-    outcomes = Survey(project, enabled, network).compile().outcomes if enabled else {}
-    draft = outcomes[parent].draft if parent in outcomes else None
-    inherited = policy.bind(draft) if draft else ()
+    survey = Survey(project, enabled, network)
+    outcomes = survey.compile().outcomes if enabled else {}
+    if parent and not (parent in outcomes and outcomes[parent].compiled):
+        cause = f"the profile `{parent}` does not compile, so its policy is not known"
+        raise fault(Rule.REFUSED, cause, "Run `mj doctor`.")
+    able = _able(project, outcomes, cwd, roster)
+    roster.left_out |= _unreviewed(replace(survey, names=able))
+    able = [name for name in able if name not in roster.left_out]
+    choices = [choice for each in seats.values() for choice in each]
+    listings = _listings(project, able, network, choices, roster)
+    shares = remaining_shares(project, list(listings), network)
+    _fill(roster, seats, outcomes, listings, ranks, shares, parent)
+    return roster
+
+
+def foresee(project: Project, network: Network, outcomes: Mapping[str, Outcome]) -> Roster:
+    """The declared seats, by the models that were last listed. It starts no agent.
+
+    Neither quota nor the directory counts. A seat of which too little is known has no binding.
+    """
+    config, roster = project.config, Roster(project.config)
+    ranks = _ranks(project, network, config.seats, roster)
+    listings, unlisted = {}, set()
+    for name in _able(project, outcomes, None, roster):
+        draft, offer = outcomes[name].draft, cache.load(project, name)
+        if draft and offer and offer.settings == cache.settings_digest(project, draft):
+            listings[name] = Listing(name, offer=offer, allowed=draft.profile.models)
+        else:
+            unlisted.add(config.profiles[name].kind)
+    _fill(roster, config.seats, outcomes, listings, ranks, {}, None)
+    for seat, choices in config.seats.items():
+        kind = config.team.kind_for(seat) if all(c.model == AUTO for c in choices) else None
+        if unlisted and kind in (None, *unlisted):
+            del roster.bindings[seat]
+    return roster
+
+
+def _has_auto(choices: Iterable[Choice]) -> bool:
+    return any(choice.model == AUTO for choice in choices)
+
+
+def _ranks(
+    project: Project, network: Network, seats: Mapping[str, list[Choice]], roster: Roster
+) -> dict[str, ranking.Rank]:
+    if not any(map(_has_auto, seats.values())):
+        return {}
+    ranks, roster.diagnostics = ranking.load(project, network)
+    return ranks
+
+
+def _able(
+    project: Project, outcomes: Mapping[str, Outcome], cwd: Path | None, roster: Roster
+) -> list[str]:
+    profiles = project.config.profiles
+    enabled = [name for name in profiles if profiles[name].enabled and name in outcomes]
     for name in enabled:
         if why := _why_left_out(project, name, outcomes[name], cwd):
             roster.left_out[name] = why
-    able = [name for name in enabled if name not in roster.left_out]
-    listings = _listings(project, able, network, choices, roster)
-    shares = remaining_shares(project, list(listings), network) if by_quota else {}
+    return [name for name in enabled if name not in roster.left_out]
 
+
+def _unreviewed(survey: Survey) -> dict[str, str]:
+    """Nobody names a profile for a seat, so nobody has agreed to its first use."""
+    project, found = survey.project, {}
+    applied = {row.id.session for row in project.local_homes() if row.status != "retired"}
+    if new := [name for name in survey.names if name not in applied]:
+        for entry in replace(survey, names=new).plan(unattended=True).sessions:
+            try:
+                if entry.compiled and not entry.exists:
+                    review_first_use(project.config, entry, nobody_agrees)
+            except Fault as failure:
+                found[entry.id] = f"{failure.args[0]}: review it with `mj apply {entry.id}`"
+    return found
+
+
+def _fill(
+    roster: Roster,
+    seats: Mapping[str, list[Choice]],
+    outcomes: Mapping[str, Outcome],
+    listings: Mapping[str, Listing],
+    ranks: Mapping[str, ranking.Rank],
+    shares: Mapping[str, int | None],
+    parent: str | None,
+) -> None:
+    config = roster.config
+    draft = outcomes[parent].draft if parent else None
+    inherited = policy.bind(draft) if draft else ()
     rows: list[Row] = []
     for name in sorted(listings, key=lambda name: name != config.top.default_profile):
         offered = list(_rows(outcomes[name], listings[name], inherited, ranks))
@@ -115,9 +189,9 @@ def bind(
         roster.ceilings[name] = _ceiling(outcomes[name], () if name == parent else inherited)
         if listings[name].models() and not offered:
             roster.left_out[name] = "a policy allows none of its models here"
-    rows = _with_prices(rows) if "straightforward" in seats and not _has_costs(ranks) else rows
+    if _has_auto(seats.get("straightforward", ())) and not _has_costs(ranks):
+        rows = _with_prices(rows)
     _bind(roster, seats, rows, _coder(config, rows, listings.get(parent or "")))
-    return roster
 
 
 def _bind(
@@ -165,7 +239,9 @@ def _listings(
         if listing.offer:
             roster.diagnostics += listing.diagnostics
         else:
-            roster.left_out[name] = listing.diagnostics[-1].cause
+            last = listing.diagnostics[-1]
+            advice = f": review it with `mj apply {name}`" * (last.rule is Rule.NOT_CONFIRMED)
+            roster.left_out[name] = last.cause + advice
     return {name: listing for name, listing in listings.items() if listing.offer}
 
 
@@ -236,10 +312,24 @@ def _with_prices(rows: list[Row]) -> list[Row]:
     return [replace(row, cost=price(row)) if rules.is_ranked(row) else row for row in rows]
 
 
-def check_seats(project: Project, network: Network) -> list[Diagnostic]:
-    """For doctor, which judges the config: neither quota nor the directory counts."""
-    roster = bind(project, network, None, only=project.config.seats, by_quota=False)
-    empty = list(roster.empty_seats())
-    if empty and network is Network.OFFLINE and roster.left_out:
-        return [not_checked("the seats, since mj is offline and some models are not listed")]
-    return empty
+def check_seats(
+    project: Project, network: Network, outcomes: Mapping[str, Outcome]
+) -> Iterator[Diagnostic]:
+    roster = foresee(project, network, outcomes)
+    yield from (*roster.diagnostics, *roster.empty_seats())
+    if unknown := [seat for seat in project.config.seats if seat not in roster.bindings]:
+        yield not_checked(f"{', '.join(unknown)}, until `mj roster` has listed the models")
+
+
+def planned_seats(project: Project, outcomes: Mapping[str, Outcome]) -> list[dict[str, object]]:
+    """For `mj plan`, which fetches no ranking and does not fail over one."""
+    bindings, why = {}, "not known until `mj roster` has listed the models"
+    try:
+        bindings = foresee(project, Network.OFFLINE, outcomes).bindings
+    except Fault as failure:
+        why = f"not known: {failure.args[0]}"
+    return [
+        (bindings.get(seat) or Binding(seat, [], why)).fields()
+        | {"declared": [choice.model for choice in choices]}
+        for seat, choices in project.config.seats.items()
+    ]

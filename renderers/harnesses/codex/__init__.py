@@ -91,7 +91,7 @@ class Codex(Harness):
     servers = ServerForm(
         ("mcp_servers",),
         headers="http_headers",
-        own={"startup_timeout_sec": 60, "tool_timeout_sec": 3600},
+        own={"required": True, "startup_timeout_sec": 60, "tool_timeout_sec": 3600},
         bearer_variable="bearer_token_env_var",
         header_variables="env_http_headers",
         forwarded_variables="env_vars",

@@ -1,12 +1,13 @@
 """What seats need to know of a harness. By default it can be neither parent nor child."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from mj.renderers.draft import Draft
 from mj.schema.seats import Access
-from mj.schema.values import Table
+from mj.schema.values import Table, tables
 
 TURN_STARTS, TURN_ENDS, TOOL_STARTS = "UserPromptSubmit", "Stop", "PreToolUse"
 
@@ -21,6 +22,15 @@ class Caller:
     mode: str | None
     # Its staged settings and the project's.
     settings: Sequence[Table]
+
+    def guarded(self, *tools: str) -> set[str]:
+        """Those that a hook may refuse. It would not see a child's calls."""
+        groups = [one for each in self.settings for one in tables(each, "hooks", TOOL_STARTS)]
+        try:
+            return {t for t in tools for one in groups if re.search(one.get("matcher") or "", t)}
+        except (re.error, TypeError):
+            # Such as "*", which stands for all.
+            return set(tools)
 
 
 class Seating:
@@ -68,11 +78,16 @@ class Seating:
         return "read"
 
     def confined(self, settings: Table, access: Access) -> Table:
+        """With `edit`, hidden paths stay shut: git and the harnesses run what is in theirs."""
         return settings
 
     def confining_variables(self, folders: Sequence[Path]) -> dict[str, str]:
         """With these it loads no hook, server or rule from the project in `folders`."""
         return {}
+
+    def is_failure(self, update: Table) -> bool:
+        """Whether an ACP update says that the turn failed, though it will end as any other."""
+        return False
 
     def with_hook(self, settings: Table, event: str, command: str) -> Table:
         raise NotImplementedError

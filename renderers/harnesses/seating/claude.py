@@ -14,6 +14,8 @@ _ACTS = (
     *("Bash", "PowerShell", "Monitor", "EnterWorktree", "ExitPlanMode", "CronCreate"),
     *("RemoteTrigger", "SendMessage", "WebFetch", "mcp__*"),
 )
+# A pattern as in .gitignore, from the workspace. It holds for all the editing tools.
+_HIDDEN = "Edit(**/.*)"
 _SETS = (("permissions", "deny"), ("hooks", "*"))
 
 
@@ -49,16 +51,18 @@ class ClaudeSeating(Seating):
             for settings in caller.settings
             for effect in ("ask", "deny")
             for _, rule in strings_in(lookup(settings, "permissions", effect))
-        }.difference(_SUBAGENTS)
+        }.difference(_SUBAGENTS) | caller.guarded(*_EDITS, "Bash")
         if caller.mode not in ("acceptEdits", "auto", "bypassPermissions") or limited & {*_EDITS}:
             return "read"
-        return "full" if caller.mode == "bypassPermissions" and not limited else "edit"
+        is_sandboxed = any(lookup(settings, "sandbox", "enabled") for settings in caller.settings)
+        is_free = caller.mode == "bypassPermissions" and not limited and not is_sandboxed
+        return "full" if is_free else "edit"
 
     def confined(self, settings: Table, access: Access) -> Table:
         for key in ("allow", "additionalDirectories"):
             settings = with_value(settings, ("permissions", key), ABSENT)
         # A denial beats an allow rule of any layer, the project's too.
-        return _denying(settings, (*_ACTS, *(_EDITS if access == "read" else ())))
+        return _denying(settings, (*_ACTS, *(_EDITS if access == "read" else [_HIDDEN])))
 
     def confining_variables(self, folders: Sequence[Path]) -> dict[str, str]:
         return {"CLAUDE_CODE_SAFE_MODE": "1"}

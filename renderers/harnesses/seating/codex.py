@@ -40,8 +40,11 @@ class CodexSeating(Seating):
     def access(self, caller: Caller) -> Access:
         if any(settings.get("approval_policy") == "untrusted" for settings in caller.settings):
             return "read"
+        if caller.guarded("apply_patch", "Edit", "Write"):
+            return "read"
         sandbox = lookup(caller.meta, "x-codex-turn-metadata", "sandbox_mode")
-        return _ACCESS.get(str(sandbox), "read")
+        access = _ACCESS.get(str(sandbox), "read")
+        return "edit" if access == "full" and caller.guarded("Bash") else access
 
     def confined(self, settings: Table, access: Access) -> Table:
         modes = {"sandbox_mode", "default_permissions"}
@@ -55,6 +58,10 @@ class CodexSeating(Seating):
         # The ACP server trusts a project of which nothing else is said.
         projects = {str(folder): {"trust_level": "untrusted"} for folder in folders}
         return {"CODEX_CONFIG": json.dumps({"projects": projects})}
+
+    def is_failure(self, update: Table) -> bool:
+        # The provider's error comes as if the model had said it.
+        return bool(lookup(update, "_meta", "codex", "threadStatus", "type") == "systemError")
 
     def with_hook(self, settings: Table, event: str, command: str) -> Table:
         """With the record by which Codex trusts this one hook, as it would write it itself."""

@@ -47,7 +47,8 @@ class OpenCodeSeating(Seating):
         acting = {*self.acting_entries, "default_agent"} - {"tools"}
         kept = {key: value for key, value in settings.items() if key not in acting}
         denied = ["shell", "bash", "execute", "webfetch", "external_directory"]
-        return with_rules(kept, "deny", *denied, *["edit"] * (access == "read"))
+        kept = with_rules(kept, "deny", *denied, *["edit"] * (access == "read"))
+        return with_rules(kept, "deny", "edit", resources=(".*", "*/.*"))
 
     def confining_variables(self, folders: Sequence[Path]) -> dict[str, str]:
         return {"OPENCODE_DISABLE_PROJECT_CONFIG": "1", "OPENCODE_CONFIG_CONTENT": "{}"}
@@ -86,6 +87,8 @@ class KimiSeating(Seating):
         kept = [rule for rule in rules if lookup(rule, "decision") != "allow"]
         denied = ["Bash", "CronCreate", "ExitPlanMode", "FetchURL", "mcp__*"]
         denied += ["Write", "Edit"] * (access == "read")
+        # Else it writes anywhere in a repository unasked, and mj could refuse nothing.
+        kept += [{"decision": "ask", "pattern": tool} for tool in ("Write", "Edit")]
         return _denying(settings | {"permission": {"rules": kept}}, *denied)
 
     def confining_variables(self, folders: Sequence[Path]) -> dict[str, str]:

@@ -120,7 +120,7 @@ def list_models(
             listing.login_methods = listing.offer.login_methods if listing.offer else ()
             if network is Network.REFRESH or not question.is_answered(model):
                 if online and entry and not entry.exists and not names:
-                    _review_first_use(config, entry, agrees)
+                    review_first_use(config, entry, agrees)
                 due.append(question)
         except Fault as failure:
             listing.stale = bool(listing.offer)
@@ -147,7 +147,7 @@ def require_model(listings: Sequence[Listing], model: str, *, unrestricted: bool
         raise fault(Rule.UNKNOWN_NAME, f"no model `{model}` is offered", suggest(model, offered))
 
 
-def _review_first_use(config: Config, entry: SessionPlan, agrees: Agrees) -> None:
+def review_first_use(config: Config, entry: SessionPlan, agrees: Agrees) -> None:
     """The checkout may be a colleague's branch, and nobody has named this profile."""
     assert entry.compiled
     name, desired, profile = entry.id, entry.compiled.desired, config.profiles[entry.profile]

@@ -10,7 +10,10 @@ from typing import Annotated
 
 from pydantic import Field
 
+from mj.reconciler.project import Project
+from mj.reconciler.state import Recorded
 from mj.schema.diagnostics import Rule, fault
+from mj.schema.seats import access_of
 from mj.schema.values import Table
 from mj.workflows.seats.memory import index, indexing
 from mj.workflows.seats.memory.caller import Caller
@@ -197,12 +200,25 @@ def _entry(row: sqlite3.Row, text: str) -> Table:
     return {"entry": row["number"], "role": row["role"], "at": when(row["at"]), "text": text}
 
 
+def _own_work(project: Project) -> list[Recorded]:
+    """Without the children that worked for another profile, whose task and code they hold."""
+    rows, parents = project.local_homes(), project.state.parents()
+    held = {(row.id.session, row.profile) for row in rows}
+    return [
+        row
+        for row in rows
+        if row.declared
+        or not access_of(row.id.session)
+        or (parents.get(row.id.session), row.profile) in held
+    ]
+
+
 @contextmanager
 def opened(caller: Caller) -> Iterator[tuple[History, list[str]]]:
     """Up to date, or else with warnings of what is missing."""
     project = caller.project
     with index.opened(project) as database:
-        rows = project.local_homes()
+        rows = _own_work(project)
         # A typo in a profile is no reason to read its whole history again.
         kept = {*caller.remembering, *(name for _, name in project.config.broken)}
         index.keep_only(database, {(*row.id, row.profile) for row in rows if row.profile in kept})

@@ -8,6 +8,7 @@ from typing import Any
 
 from mj.reconciler.project import Project
 from mj.renderers.declared.memory import SERVER, TOOLS
+from mj.renderers.declared.own_servers import missing_extra
 from mj.schema.diagnostics import Fault, Rule, fault
 from mj.schema.values import Table
 from mj.workflows.seats.memory import history
@@ -28,13 +29,11 @@ _INSTRUCTIONS = (
 def serve(
     project: Project, environ: Mapping[str, str], folder: Path, staged_for: str | None
 ) -> None:
-    try:
-        from mcp.server.mcpserver import MCPServer
-        from mcp.types import ToolAnnotations
-    except ImportError:
-        cause = f"{SERVER} needs the `mcp` package, version 2"
-        remedy = "Install mj with its `seats` extra: mj-reconciler[seats]."
-        raise fault(Rule.CANNOT_LAUNCH, cause, remedy) from None
+    if missing := missing_extra(SERVER):
+        raise fault(Rule.CANNOT_LAUNCH, *missing)
+    from mcp.server.mcpserver import MCPServer
+    from mcp.types import ToolAnnotations
+
     caller = Caller.of(project, environ, folder, staged_for)
     server = MCPServer(SERVER, instructions=_INSTRUCTIONS, log_level="WARNING")
     for name in TOOLS:
