@@ -49,7 +49,8 @@ def serve(
     unconstrained = is_unconstrained(config, session.target)
     approvals = harness_for(profile.kind).approvals(profile, unconstrained=unconstrained)
     servers = []
-    if config.seats:
+    # The server is this machine's mj, which a container or another host does not have.
+    if config.seats and (target := config.targets.get(session.target)) and target.is_local:
         from mj.renderers.declared.seats import over_acp
 
         own = config.session_named(name) or Session(name, session.profile, LOCALHOST, None, False)
