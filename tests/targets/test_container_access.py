@@ -34,7 +34,6 @@ def test_a_role_is_issued_renewed_and_withdrawn(box, aws, podman, declare, works
 
     box.env["GH_TOKEN"] = TOKEN
     declare(BEDROCK | {"aws": {"role_arn": ARN, "duration_seconds": 4}}, github_token=True)
-    box.apply()
     with background(box, "exec", "boxed", "--", "sh", "-c", FOLLOW) as mj:
         until(lambda: found() in aws.issued[1:])
         declare(BEDROCK, github_token=True)

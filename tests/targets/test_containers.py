@@ -63,8 +63,8 @@ def declare(request, box, podman, machine, source):
             **({"machines": tomllib.loads(far.tables)["machines"]} if far else {}),
         }
         box.config(tomlkit.dumps(config | (tables or {})))
+        box.mj("apply", "boxed", "--yes")
 
-    declare()
     yield declare
     assert podman.containers() == []
 
@@ -130,6 +130,7 @@ def test_only_the_declared_variables_get_in(box, podman, declare, source):
 
 @everywhere
 def test_arguments_input_terminal_and_status(box, declare, workspace):
+    declare()
     script = 'printf "%s|" "$@" "$PWD"; cat; echo warned >&2; exit 7'
     done = box.mj("exec", "boxed", "--", "sh", "-c", script, "-", "a b", "", stdin="in", status=7)
     assert (done.stdout, done.stderr[-7:]) == (f"a b||{workspace}|in", "warned\n")
@@ -139,6 +140,7 @@ def test_arguments_input_terminal_and_status(box, declare, workspace):
 
 
 def test_a_signal_reaches_the_command(box, declare, workspace):
+    declare()
     with background(box, "exec", "boxed", "--", "sh", "-c", f"trap 'exit 9' TERM; {WAIT}") as mj:
         until((workspace / "started").exists)
         assert box.json("status", "boxed", status=None)["sessions"][0]["running"]
@@ -150,6 +152,7 @@ def test_a_signal_reaches_the_command(box, declare, workspace):
     ("machine", "killed"), [("local", "mj"), ("local", "podman"), ("far", "mj")]
 )
 def test_the_container_goes_when_its_session_is_killed(box, podman, declare, workspace, killed):
+    declare()
     with background(box, "exec", "boxed", "--", "sh", "-c", WAIT) as mj:
         until((workspace / "started").exists)
         assert len(podman.containers()) == 1
