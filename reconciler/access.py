@@ -6,10 +6,11 @@ from mj.reconciler import aws
 from mj.reconciler.plan import SessionPlan
 from mj.reconciler.programs import find_program
 from mj.reconciler.project import Project
-from mj.renderers.access import GITHUB_GRANT, GRANTS, asked_for, aws_ignored
+from mj.renderers.access import asked_for, aws_ignored
 from mj.renderers.harnesses.bedrock import OWN_CREDENTIALS
 from mj.schema.diagnostics import Diagnostic, Rule, fault
 from mj.schema.facts import Network
+from mj.schema.secrets import GITHUB_GRANT, GRANTS
 
 
 def granted(project: Project, entry: SessionPlan, network: Network) -> SessionPlan:

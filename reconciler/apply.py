@@ -21,8 +21,8 @@ from mj.reconciler.project import Project, write_failure
 from mj.reconciler.sites import session_in, site_of
 from mj.reconciler.state import Applied, HomeId, Recorded
 from mj.reconciler.survey import Survey
-from mj.renderers.access import GRANTS
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
+from mj.schema.secrets import GRANTS
 
 _ATTEMPTS = 8
 HOLDS_LOGIN = "it holds a login that is not in its profile's home"

@@ -13,8 +13,9 @@ from mj.reconciler.plan import Plan, SessionPlan
 from mj.reconciler.project import Project, write_failure
 from mj.reconciler.sites import session_in
 from mj.reconciler.state import HomeId
-from mj.renderers.access import AWS_GRANT, COPY, ROLE, AwsAccess, asked_for, aws_access, aws_place
+from mj.renderers.access import COPY, ROLE, AwsAccess, asked_for, aws_access, aws_place
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault
+from mj.schema.secrets import AWS_GRANT
 
 if TYPE_CHECKING:
     from mj.providers.sts import Issued
@@ -28,6 +29,7 @@ _REMEDIES = {
     "role's trust policy. With `source_identity`, both need sts:SetSourceIdentity too.",
     "ValidationError": "Check the `aws` table. `duration_seconds` goes from 900 to the role's "
     "maximum, or to 3600 if your own login is a role.",
+    "NoRegionError": "Set AWS_REGION in the profile's `environment`.",
     "MalformedPolicyDocument": _POLICY_REMEDY,
     "PackedPolicyTooLarge": _POLICY_REMEDY,
 }

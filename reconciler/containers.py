@@ -1,6 +1,7 @@
 """The command line that runs a session's process in a container, for each runtime."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,9 +14,12 @@ from mj.reconciler.project import Project
 from mj.renderers.harnesses import harness_for
 from mj.schema.diagnostics import Rule, fault
 from mj.schema.targets import Target
+from mj.schema.values import lookup
 
 # The runtimes read a file of variables line by line, into a buffer of 64 KiB.
 _LINE_CHARACTERS = 8000
+# Below the user's home: what a session gets only by asking, or never.
+_CREDENTIALS = (".aws", ".config/gh", ".ssh")
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,10 @@ class Runtime:
         pipe = f"{os.path.dirname(inside['leases'][0])}/{name}"
         # The image has no home for this user.
         variables = {"HOME": "/tmp", **inside["variables"]}
+        # A runtime takes a lone name, or one with `*`, as an order to copy variables of its own.
+        if odd := [n for n in variables if re.search(r"[\s*#]", n)]:
+            cause = f"a container cannot be given a variable named {odd[0]!r}"
+            raise fault(Rule.CANNOT_LAUNCH, cause, "Use a name with no white space, `*` or `#`.")
         # Not in the runtime's own environment: XDG_CONFIG_HOME, for one, would have it take its
         # settings from the staged home. Only a value that does not fit on a line goes that way.
         long = {n: v for n, v in variables.items() if not _fits_on_a_line(v)}
@@ -129,10 +137,16 @@ def shared_directory(project: Project) -> str:
     """The current one, unless it would show the container logins or secrets that are not its."""
     here, around, config = Path.cwd(), project.surroundings(), project.config
     private = [config.user_home, project.data, around.secrets.path]
-    for name, profile in config.profiles.items():
-        keys = harness_for(profile.kind).keys_beside_config
-        private += [around.home_of(name), *(config.folder / k.format(profile=name) for k in keys)]
-    shown = [path for path in private if path.exists() and path.resolve().is_relative_to(here)]
+    private += [config.user_home / folder for folder in _CREDENTIALS]
+    # From the tables as written, so that a typo in one does not hand its login to the others.
+    homes = (lookup(table, "home") for table in config.top.profiles.values())
+    private += [config.expand(home) for home in homes if home and isinstance(home, str)]
+    for name, profile in (config.salvaged | config.profiles).items():
+        harness = harness_for(profile.kind)
+        private += [config.folder / key.format(profile=name) for key in harness.keys_beside_config]
+        if profile.home:  # A login may be a link to somewhere else.
+            private += [config.expand(profile.home) / file for file in harness.login_files]
+    shown = [p for p in private if os.path.exists(p) and p.resolve().is_relative_to(here)]
     if shown or here.is_relative_to(project.data.resolve()):
         cause = f"the container would get the current directory, and with it {[*shown, here][0]}"
         raise fault(Rule.CANNOT_LAUNCH, cause, "Start it from a folder that holds only work.")

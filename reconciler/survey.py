@@ -18,10 +18,11 @@ from mj.reconciler.project import Project
 from mj.reconciler.selection import Selection
 from mj.reconciler.sites import session_in, site_of
 from mj.reconciler.state import Recorded
-from mj.renderers.access import GRANTS, grants
+from mj.renderers.access import grants
 from mj.schema.config import Config, Session
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, has_errors
 from mj.schema.facts import Network
+from mj.schema.secrets import GRANTS
 
 UNFAMILIAR = "its machine is new or has changed, which `mj apply` has to approve"
 

@@ -9,9 +9,8 @@ from mj.schema.config import Config
 from mj.schema.desired import Desired, Document
 from mj.schema.diagnostics import Diagnostic, Place, Rule
 from mj.schema.profiles import AwsRole, Profile
+from mj.schema.secrets import AWS_GRANT, GITHUB_GRANT
 
-# Among a session's declared variables, so that a plan shows them and an apply approves them.
-AWS_GRANT, GITHUB_GRANT = GRANTS = "MJ_AWS_IDENTITY", "MJ_GITHUB_ACCESS"
 ROLE, COPY = "role", "copy"
 
 
@@ -55,7 +54,8 @@ def aws_ignored(
     """For a profile that asks for AWS credentials: why it gets none on this target, if so."""
     profile, target = config.profiles[name], config.targets[target_name]
     # A reference that is not resolved yet counts as set.
-    variables = {**dict.fromkeys(profile.environment, "1"), **variables}
+    written = {n: target.environment[n] for n in target.variable_names} | profile.environment
+    variables = {**{n: v if isinstance(v, str) else "1" for n, v in written.items()}, **variables}
     # The profile's AWS_PROFILE is not among them: it names the login on this machine.
     own = [("profile", key) for key in OWN_CREDENTIALS if key in profile.environment]
     own += [("target", k) for k in (*OWN_CREDENTIALS, "AWS_PROFILE") if k in target.variable_names]

@@ -51,12 +51,19 @@ def _parse_value(written: Any) -> Value:
     )
 
 
+# Among a session's declared variables, so that a plan shows them and an apply approves them.
+AWS_GRANT, GITHUB_GRANT = GRANTS = "MJ_AWS_IDENTITY", "MJ_GITHUB_ACCESS"
 VariableName = Annotated[
     str,
     must(
         lambda name: name.strip() and not {"=", "\0"} & set(name),
         "is not a variable's name",
         "Use a name that is not blank and has no `=`.",
+    ),
+    must(
+        lambda name: name not in GRANTS,
+        "is a name that mj keeps for itself",
+        "Remove it. A profile's `aws` table and a target's `github_token` ask for access.",
     ),
 ]
 _VALUE_SCHEMA = {

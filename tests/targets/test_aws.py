@@ -267,6 +267,19 @@ own = {{ kind = "podman", image = "a", environment.AWS_PROFILE = "a" }}
         assert words in said[f"harness.{name}"]["detail"]
 
 
+def test_doctor_counts_a_container_that_switches_bedrock_on(box):
+    target = 'kind = "podman"\nimage = "a"\nenvironment.CLAUDE_CODE_USE_BEDROCK = "1"\n'
+    box.config(f'[profiles.work]\nkind = "claude"\n{ROLE}[targets.pod]\n{target}')
+    said = {check["id"]: check["status"] for check in box.json("doctor", "--ci")}
+    assert said["harness.work.aws.pod"] == "ready"
+
+
+def test_a_missing_region_is_explained(box, aws):
+    box.config(f"[profiles.work]\n{CODEX}{ROLE}" + session("there", "far") + aws.far.tables)
+    box.apply()
+    assert "Set AWS_REGION" in box.mj("exec", "there", "--", "true", status=1).stderr
+
+
 def signers(provider, suffix):
     return {signer(request) for request in provider.requests if request["path"].endswith(suffix)}
 

@@ -30,6 +30,11 @@ def declare(box, kind="docker", more="", image="agent:1", profile=PROFILE):
     box.config(profile + session("boxed", "pod") + target + more)
 
 
+def applied(box, *args, **options):
+    declare(box, *args, **options)
+    box.apply()
+
+
 def asked(box, command="run"):
     return (box.home / command).read_text().splitlines()
 
@@ -43,7 +48,7 @@ def asked(box, command="run"):
     ],
 )
 def test_the_runtime_gets_the_targets_limits_and_no_value(box, source, kind, own, removal):
-    declare(box, kind, LIMITS + 'environment = { A_TOKEN = "canary", DOCKER_HOST = "inner" }')
+    applied(box, kind, LIMITS + 'environment = { A_TOKEN = "canary", DOCKER_HOST = "inner" }')
     box.mj("run", "boxed", "--", "exec", env={"OPENAI_API_KEY": "the-callers"})
     words, home = asked(box), box.staged("boxed")
     assert words[-3:] == ["--entrypoint=codex", "agent:1", "exec"]
@@ -66,7 +71,7 @@ def test_the_runtime_gets_the_targets_limits_and_no_value(box, source, kind, own
     ],
 )
 def test_the_container_runs_as_the_user(box, source, kind, security, options):
-    declare(box, kind)
+    applied(box, kind)
     program = with_prelude("""
         from mj.reconciler.host import commands
         commands.user_ids = lambda: (501, 20)
@@ -76,7 +81,7 @@ def test_the_container_runs_as_the_user(box, source, kind, security, options):
 
 
 def test_a_container_that_cannot_be_removed_is_named(box, source):
-    declare(box)
+    applied(box)
     assert "still there" not in box.mj("run", "boxed").stderr
     assert "docker rm --force mj-boxed-" in box.mj("run", "boxed", env={"STUCK": "1"}).stderr
 
@@ -95,6 +100,12 @@ def test_a_changed_image_or_environment_is_asked_about(box, source, change):
     box.mj("run", "boxed")
 
 
+def test_a_container_waits_for_an_apply_even_in_a_new_project(box, source):
+    declare(box)
+    assert "mj apply boxed" in box.mj("run", "boxed", status=1).stderr
+    assert not (box.home / "run").exists()
+
+
 def test_a_home_never_moves_into_or_out_of_a_container(box, source):
     box.config(bare := PROFILE + session("boxed", "localhost"))
     box.apply()
@@ -111,11 +122,61 @@ def test_a_home_never_moves_into_or_out_of_a_container(box, source):
 
 
 def test_a_directory_that_holds_logins_or_secrets_is_not_mounted(box, source):
-    declare(box)
+    applied(box)
     write(box.repo / "secrets.toml", 'A = "b"', 0o600)
     for folder in (box.root, box.home, source, box.repo, box.data, box.data / "default/homes"):
         assert "holds only work" in box.mj("run", "boxed", cwd=folder, status=1).stderr
     assert not (box.home / "run").exists()
+
+
+@pytest.mark.parametrize("other", ['kind = "codex"\nmodle = "a"', 'kind = "codx"'])
+def test_the_home_of_a_profile_with_a_typo_is_not_mounted_either(box, source, other):
+    applied(box)
+    write(box.cwd / "other/auth.json", "{}")
+    declare(box, more=f'[profiles.other]\nhome = "{box.cwd}/other"\n{other}')
+    assert "holds only work" in box.mj("run", "boxed", status=1).stderr
+
+
+@pytest.mark.parametrize("private", ["work/auth.json", ".aws", ".ssh", ".config/gh"])
+def test_credentials_that_are_links_into_the_directory_are_not_mounted(box, source, private):
+    applied(box)
+    (link := box.home / private).parent.mkdir(exist_ok=True)
+    if link.exists():
+        link.rename(box.cwd / "kept")
+    else:
+        (box.cwd / "kept").mkdir()
+    link.symlink_to(box.cwd / "kept")
+    assert f"with it {link}" in box.mj("run", "boxed", status=1).stderr
+
+
+@pytest.mark.parametrize("variable", ['"GH_TOKEN\\nA" = "b"', '"GH_*" = "b\\nc"'])
+def test_a_name_that_would_copy_the_callers_variables_is_refused(box, source, variable):
+    applied(box, profile=f"{PROFILE}environment.{variable}\n")
+    assert "cannot be given a variable" in box.mj("run", "boxed", status=1).stderr
+    assert not (box.home / "run").exists()
+
+
+@pytest.mark.parametrize("name", ["MJ_GITHUB_ACCESS", "MJ_AWS_IDENTITY"])
+def test_a_variable_cannot_stand_in_for_a_grant(box, source, name):
+    line = f'environment.{name} = "a"\n'
+    for change in ({"more": line}, {"profile": PROFILE + line}):
+        declare(box, **change)
+        assert "keeps for itself" in box.mj("run", "boxed", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "target",
+    ['kind = "podman"\nimage = "a"', 'kind = "bare"\nmachine = "far"\npermissions = "yolo"'],
+)
+def test_ci_reports_a_policy_that_forbids_a_sessions_target(box, target):
+    tables = f'[targets.pod]\n{target}\n[machines.far]\nkind = "ssh"\nhost = "far.invalid"\n'
+    tables += PROFILE + '[policy]\npermission_modes = ["guardian"]\n'
+    box.config(tables)
+    box.mj("doctor", "--ci")
+    box.config(tables := tables + session("boxed", "pod", 2))
+    assert box.mj("doctor", "--ci", status=1).stdout.count("MJ707") == 1
+    box.config(tables.replace('"guardian"', '"guardian", "yolo"'))
+    box.mj("doctor", "--ci")
 
 
 def test_a_targets_faults_block_only_its_sessions(box, source):
@@ -147,7 +208,7 @@ def test_a_targets_faults_block_only_its_sessions(box, source):
     ],
 )
 def test_each_harness_is_unconstrained_in_its_own_way(box, kind, file, settings, inside):
-    declare(box, profile=f'[profiles.work]\nkind = "{kind}"\n')
+    applied(box, profile=f'[profiles.work]\nkind = "{kind}"\n')
     box.mj("run", "boxed")
     parse = json.loads if file.endswith("json") else tomllib.loads
     assert parse((box.staged("boxed") / file).read_text()).items() >= settings.items()
@@ -155,7 +216,7 @@ def test_each_harness_is_unconstrained_in_its_own_way(box, kind, file, settings,
 
 
 def test_an_editors_session_opens_unconstrained(box):
-    declare(box, profile='[profiles.work]\nkind = "claude"\n')
+    applied(box, profile='[profiles.work]\nkind = "claude"\n')
     StandIn(box, "claude-agent-acp", options=MODES, values={"mode": "auto"})
     write(box.bin / "docker", '#!/bin/sh\n[ "$1" != run ] || exec claude-agent-acp', 0o755)
     assert option(talk(box, session="boxed"), "mode")["currentValue"] == "bypassPermissions"
