@@ -115,8 +115,8 @@ def test_opencode_takes_its_logins_into_its_database(box, provider, declare):
 def test_only_the_declared_variables_get_in(box, podman, declare, source):
     own = {"A_TOKEN": {"from_env": "SOURCE"}, "BOTH": "profile"}
     given = {"BOTH": "target", "LINES": f"{SECRET}\n b=#", "PATH": "/none:/bin", "ODD": ' "$a" #'}
-    declare({"kind": "codex", "home": str(source), "environment": own}, environment=given)
     box.env |= {"SOURCE": SECRET, "PRIVATE": "mine"}
+    declare({"kind": "codex", "home": str(source), "environment": own}, environment=given)
     printed = box.mj("exec", "boxed", "--", "env").stdout
     found = variables(printed)
     assert (found["A_TOKEN"], found["BOTH"], found["ODD"]) == (SECRET, "profile", given["ODD"])
