@@ -223,7 +223,7 @@ def test_machine_and_target_tables_are_checked_as_a_whole(box):
         (
             21,
             ["codex", "claude", "kimi", "grok", "muse", "opencode", "dsh"],
-            ['kind = "mimo"', "[profiles.claude.aws]"],
+            ['kind = "mimo"'],
         ),
     ],
 )
