@@ -234,6 +234,7 @@ def test_an_ec2_session_starts_with_its_instance_role_and_a_notice(box, cloud):
     cloud.launch()
     text = (box.repo / "config.toml").read_text()
     box.config(text.replace('kind = "codex"\n', CODEX + COPY))
+    box.apply()
     done = box.mj("exec", "there", "--", "env")
     assert "AWS_" not in done.stdout
     assert "the instance's role" in done.stderr

@@ -25,6 +25,7 @@ def declare(box, far):
         sessions = {"there": {"profile": "work", "target": "far"}}
         config = {"profiles": {"work": profile}, "sessions": sessions}
         box.config(tomlkit.dumps(config | tomllib.loads(far.tables)))
+        box.mj("apply", "--yes", "there")
 
     return declare
 

@@ -48,7 +48,7 @@ def test_codex_writes_outside_its_workspace_only_under_yolo(box, far, provider, 
         declare(codex.profile, permissions)
         if permissions == "yolo":
             assert "mj apply there" in box.mj("run", "there", status=1).stderr
-            box.apply()
+        box.apply()
         codex.will_call(cmd=f"echo > {far.home}/made")
         box.mj("run", "there", "--", *codex.prompt)
         assert (far.home / "made").exists() == (permissions == "yolo")
@@ -74,6 +74,7 @@ def test_a_pinned_program_is_installed_there_once_and_leased(box, far, registry)
     # Large enough to travel in pieces.
     archive = tarball({"padding": bytes(5 << 20), "grok": program("pinned")})
     box.config(GROK + registry.download(archive) + session("there", "far") + far.tables)
+    box.mj("apply", "--yes", "there")
     assert "offline" in box.mj("run", "there", "--offline", status=1).stderr
     assert box.mj("run", "there").stdout == "pinned\n"
     assert box.mj("run", "there", "--offline").stdout == "pinned\n"
@@ -90,6 +91,7 @@ def test_a_pinned_program_is_installed_there_once_and_leased(box, far, registry)
 def test_a_download_with_another_hash_is_refused_there(box, far, registry):
     box.config(GROK + registry.download(program("pinned")) + session("there", "far") + far.tables)
     registry.files = dict.fromkeys(registry.files, program("other").encode())
+    box.mj("apply", "--yes", "there")
     assert "does not have the `sha256`" in box.mj("run", "there", status=1).stderr
     assert not [
         path
@@ -108,4 +110,5 @@ def test_the_least_version_is_asked_of_the_host(box, far, source, here, there, r
     box.config(
         PROFILE + session("there", "far") + far.tables + '[policy]\nmin_versions.codex = "2"'
     )
+    box.mj("apply", "--yes", "there")
     assert (refusal or "mj: there") in box.mj("run", "there", status=int(bool(refusal))).stderr
