@@ -68,6 +68,7 @@ def test_applies_a_watch_and_runs_at_once_end_in_the_right_state(box):
     fill(box.repo / "new", new)
     write(box.bin / "codex", AGENT.replace("$HOME", str(box.home)), 0o755)
     homes = [box.folder / "homes" / name / "codex" for name in ("s-1", "s-2", "s-3", "work")]
+    box.mj("apply", "--yes", "work")  # Over SSH, `mj run` waits for an apply to approve the host.
 
     with started(box) as start:
         watch = start("watch")
