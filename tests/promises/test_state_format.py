@@ -59,6 +59,7 @@ def test_a_damaged_state_can_be_moved_away_without_loss(box):
     assert (tree(home), set_aside(box)) == (FILES, [])
 
 
+@pytest.mark.here_only
 @pytest.mark.parametrize(("number", "kept"), [(1, []), (2, ["old"])])
 def test_quota_history_is_kept_and_added_to(box, number, kept):
     def sampled():
