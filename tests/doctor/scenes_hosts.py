@@ -1,6 +1,5 @@
 from tests.doctor.scenes import ONE, one_profile, run, scene
 from tests.support.sandbox import write
-from tests.targets.sshd import Network
 
 FAR = """
 [sessions.there]
@@ -25,17 +24,13 @@ def host_with_no_ssh_to_reach_it(box):
 
 
 @scene("805")
-def usage_of_a_session_on_another_machine(box):
+def usage_of_a_session_in_a_container(box):
     one_profile(box)
-    far = (network := Network(box)).add("far", box.root / "far")
-    try:
-        box.config(ONE + FAR.format("far"))
-        box.apply()
-        assert far.home in box.staged("there").parents
-        yield run(box, "usage")
-        yield run(box, "usage", "work")
-    finally:
-        network.close()
+    boxed = '[targets.boxed]\nkind = "podman"\nimage = "agents"\n'
+    box.config(ONE + boxed + '[sessions.there]\nprofile = "work"\ntarget = "boxed"\n')
+    box.apply()
+    yield run(box, "usage")
+    yield run(box, "usage", "work")
 
 
 @scene("804")
