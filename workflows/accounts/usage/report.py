@@ -80,10 +80,11 @@ def report(
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Report:
     homes = project.local_homes()
-    known = {(session_in(row.id), row.profile) for row in project.state.sessions().values()}
+    recorded = project.state.sessions().values()
+    known = {(session_in(row.id), row.profile) for row in recorded}
     away = {
         (session_in(row.id), row.profile)
-        for row in project.state.sessions().values()
+        for row in recorded
         if site_of(row.id) and row.status != "retired"
     }
     known |= {(session.id, session.profile) for session in project.config.sessions.values()}
