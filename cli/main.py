@@ -5,36 +5,50 @@ import gc
 import io
 import os
 import sys
-from typing import Annotated
+from collections.abc import Iterable
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Annotated, Any
 
 import typer
 
-from mj.cli import (
-    accounts,
-    authoring,
-    declaring,
-    doctor,
-    harness,
-    inspecting,
-    memory,
-    planning,
-    quota,
-    running,
-    seats,
-    sessions,
-    usage,
-    watching,
-)
 from mj.cli.options import ConfigOption
 from mj.schema.version import VERSION
 
-app = typer.Typer(
-    name="mj",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+# Each command's module and function, in the order of `--help`.
+COMMANDS = {
+    "setup": "authoring.setup",
+    "plan": "planning.plan",
+    "apply": "planning.apply",
+    "run": "running.run",
+    "exec": "running.execute",
+    "watch": "watching.watch",
+    "status": "inspecting.status",
+    "doctor": "doctor.doctor",
+    "explain": "authoring.explain",
+    "diff": "authoring.diff",
+    "lock": "declaring.lock",
+    "adopt": "declaring.adopt",
+    "history": "inspecting.history",
+    "new": "sessions.new",
+    "close": "sessions.close",
+    "login": "accounts.login",
+    "models": "accounts.models",
+    "quota": "quota.quota",
+    "usage": "usage.usage",
+    "harness": "harness.app",
+    "roster": "seats.roster",
+    "review": "seats.review",
+    "serve-agents": "seats.serve_agents",
+    "stop-hook": "seats.stop_hook",
+    "serve-memory": "memory.serve",
+    "import": "sessions.import_conversations",
+    "export": "sessions.export_conversations",
+    "shim": "sessions.shim",
+    "gc": "sessions.collect_garbage",
+    "schema": "authoring.schema",
+}
+_FOR_HARNESSES = ("serve-agents", "stop-hook", "serve-memory")
 
 
 def _print_version(wanted: bool) -> None:
@@ -43,7 +57,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     config: ConfigOption = None,
     version: Annotated[
@@ -56,36 +69,33 @@ def _root(
     """Compile one config into a private home for each coding agent, and keep it that way."""
 
 
-app.command("setup")(authoring.setup)
-app.command("plan")(planning.plan)
-app.command("apply")(planning.apply)
-app.command("run", cls=running.WithArguments)(running.run)
-app.command("exec", cls=running.WithArguments)(running.execute)
-app.command("watch")(watching.watch)
-app.command("status")(inspecting.status)
-app.command("doctor")(doctor.doctor)
-app.command("explain")(authoring.explain)
-app.command("diff")(authoring.diff)
-app.command("lock")(declaring.lock)
-app.command("adopt")(declaring.adopt)
-app.command("history")(inspecting.history)
-app.command("new")(sessions.new)
-app.command("close")(sessions.close)
-app.command("login")(accounts.login)
-app.command("models")(accounts.models)
-app.command("quota")(quota.quota)
-app.command("usage")(usage.usage)
-app.add_typer(harness.app, name="harness")
-app.command("roster")(seats.roster)
-app.command("review")(seats.review)
-app.command("serve-agents", hidden=True)(seats.serve_agents)
-app.command("stop-hook", hidden=True)(seats.stop_hook)
-app.command("serve-memory", hidden=True)(memory.serve)
-app.command("import")(sessions.import_conversations)
-app.command("export")(sessions.export_conversations)
-app.command("shim")(sessions.shim)
-app.command("gc")(sessions.collect_garbage)
-app.command("schema")(authoring.schema)
+def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        name="mj",
+        callback=_root,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in names:
+        path, _, function = f"mj.cli.{COMMANDS[name]}".rpartition(".")
+        command = getattr(module := import_module(path), function)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            parser = getattr(module, "WithArguments", None)
+            app.command(name, cls=parser, hidden=name in _FOR_HARNESSES)(command)
+    return app
+
+
+def _refuse_pydantic_plugins() -> None:
+    """A tracing plugin would be handed every value of the config, and looking for one is slow.
+
+    pydantic's own switch is a variable, which mj's children would inherit.
+    """
+    no_plugins: Any = SimpleNamespace(get_plugins=tuple)
+    sys.modules["pydantic.plugin._loader"] = no_plugins
 
 
 def main() -> None:
@@ -95,10 +105,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # Building the other commands' options would take a tenth of a short run.
-    named = [command for command in app.registered_commands if [command.name] == sys.argv[1:2]]
-    app.registered_groups = [] if named else app.registered_groups
-    app.registered_commands = named or app.registered_commands
+    _refuse_pydantic_plugins()
+    # Building the other commands would take a tenth of a short run.
+    app = build_app(COMMANDS.keys() & sys.argv[1:2] or COMMANDS)
     try:
         app(prog_name="mj")
     except OSError as error:

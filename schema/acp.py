@@ -16,12 +16,12 @@ Argument = Annotated[
 class AcpServer(Model):
     id: Word = Field(description="Its name for `mj run --acp` and `mj models --profile`.")
     command: PathText = Field(description="A path, or a program on PATH. No shell reads it.")
-    args: list[Argument] = Field(default_factory=list)
-    env: Environment = Field(default_factory=dict, description="Strings, from_env or from_secret.")
+    args: list[Argument] = []
+    env: Environment = Field({}, description="Strings, from_env or from_secret.")
     label: Text | None = None
     origin: Text | None = Field(None, description="Mjolnir's; passed over.")
 
 
 class Acp(Model):
     # The loader validates them one by one, so that a bad one blocks only itself.
-    servers: list[SkipValidation[AcpServer]] = Field(default_factory=list)
+    servers: list[SkipValidation[AcpServer]] = []

@@ -6,8 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import Field
-
 from mj.schema import lockfile
 from mj.schema.declarations import (
     Fetched,
@@ -42,12 +40,12 @@ class Shared(Model):
 
     version: int | None = None
     requires_mj: Text | None = None
-    vars: Table = Field(default_factory=dict)
-    instructions: Table = Field(default_factory=dict)
-    skills: Table = Field(default_factory=dict)
-    mcp_servers: Table = Field(default_factory=dict)
-    policy: Table = Field(default_factory=dict)
-    doctor: Table = Field(default_factory=dict)
+    vars: Table = {}
+    instructions: Table = {}
+    skills: Table = {}
+    mcp_servers: Table = {}
+    policy: Table = {}
+    doctor: Table = {}
 
 
 def reaches(table: Any, profile: str, kind: str) -> bool:

@@ -49,7 +49,7 @@ def _known_code(code: str) -> str:
 
 
 class Doctor(Model):
-    ignore: list[Annotated[str, AfterValidator(_known_code)]] = Field(default_factory=list)
+    ignore: list[Annotated[str, AfterValidator(_known_code)]] = []
 
 
 class TopLevel(Model):
@@ -61,16 +61,16 @@ class TopLevel(Model):
     ] = "default"
     requires_mj: Text | None = None
     default_profile: Text | None = None
-    profiles: Table = Field(default_factory=dict)
-    sessions: Table = Field(default_factory=dict)
-    machines: Table = Field(default_factory=dict)
-    targets: Table = Field(default_factory=dict)
-    vars: Table = Field(default_factory=dict)
-    instructions: Table = Field(default_factory=dict)
-    skills: Table = Field(default_factory=dict)
-    mcp_servers: Table = Field(default_factory=dict)
-    include: Table = Field(default_factory=dict)
-    policy: Table = Field(default_factory=dict)
+    profiles: Table = {}
+    sessions: Table = {}
+    machines: Table = {}
+    targets: Table = {}
+    vars: Table = {}
+    instructions: Table = {}
+    skills: Table = {}
+    mcp_servers: Table = {}
+    include: Table = {}
+    policy: Table = {}
     git: Git | None = None
     acp: Acp = Field(default_factory=Acp.model_construct)
     subagents: Subagents | None = None

@@ -3,11 +3,11 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, model_validator
 
 from mj.schema.profiles import Kind, PathText
 from mj.schema.secrets import Environment, Reference, Value
-from mj.schema.validation import Model, Text, invalid, must
+from mj.schema.validation import Model, Text, invalid, must, must_match
 from mj.schema.values import Table
 
 GitUrl = Annotated[
@@ -20,8 +20,8 @@ GitUrl = Annotated[
 ]
 Revision = Annotated[
     Text,
-    must(
-        re.compile(r"[^-+\s:*^~][^\s:*^~]*").fullmatch,
+    must_match(
+        r"[^-+\s:*^~][^\s:*^~]*",
         "is not a branch, a tag or a commit",
         'Name one, such as rev = "main".',
     ),
@@ -37,7 +37,7 @@ Program = Annotated[
 ]
 Version = Annotated[
     str,
-    must(re.compile(r"\d{1,9}(\.\d{1,9})*").fullmatch, "is not a version", 'Write it like "1.2".'),
+    must_match(r"\d{1,9}(\.\d{1,9})*", "is not a version", 'Write it like "1.2".'),
 ]
 
 
@@ -98,9 +98,7 @@ def _by_own_name(names: Any) -> Any:
 
 
 class Include(Fetched):
-    secrets: Annotated[dict[Text, Reference], BeforeValidator(_by_own_name)] = Field(
-        default_factory=dict
-    )
+    secrets: Annotated[dict[Text, Reference], BeforeValidator(_by_own_name)] = {}
 
     @model_validator(mode="after")
     def _names_its_profiles(self) -> Self:
@@ -111,25 +109,25 @@ class Include(Fetched):
 
 class Server(Scoped):
     command: Program | None = None
-    args: list[str] = Field(default_factory=list)
-    environment: Environment = Field(default_factory=dict)
+    args: list[str] = []
+    environment: Environment = {}
     url: (
         Annotated[
             str,
-            must(re.compile(r"https?://[^/\s]").match, "is not a URL", "Start it with https://."),
+            must_match(r"(?s)https?://[^/\s].*", "is not a URL", "Start it with https://."),
         ]
         | None
     ) = None
-    headers: Environment = Field(default_factory=dict)
+    headers: Environment = {}
     bearer_token: Reference | None = None
     optional: bool = False
     # Further fields, in one harness's own form.
-    codex: Table = Field(default_factory=dict)
-    claude: Table = Field(default_factory=dict)
-    kimi: Table = Field(default_factory=dict)
-    grok: Table = Field(default_factory=dict)
-    muse: Table = Field(default_factory=dict)
-    opencode: Table = Field(default_factory=dict)
+    codex: Table = {}
+    claude: Table = {}
+    kimi: Table = {}
+    grok: Table = {}
+    muse: Table = {}
+    opencode: Table = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -164,7 +162,7 @@ class Server(Scoped):
 class Policy(Scoped):
     """Each list holds the patterns of what is allowed. A list that is left out allows all."""
 
-    min_versions: dict[Kind, Version] = Field(default_factory=dict)
+    min_versions: dict[Kind, Version] = {}
     providers: list[IdOrHost] | None = None
     models: list[Text] | None = None
     mcp_servers: list[IdOrHost] | None = None
@@ -180,9 +178,5 @@ class Pin(Model):
     git: Text
     rev: Text
     path: Text
-    commit: Annotated[
-        str, must(re.compile("[0-9a-f]{40}").fullmatch, "is not a commit", "Run `mj lock`.")
-    ]
-    hash: Annotated[
-        str, must(re.compile("sha256-[0-9a-f]{64}").fullmatch, "is not a hash", "Run `mj lock`.")
-    ]
+    commit: Annotated[str, must_match("[0-9a-f]{40}", "is not a commit", "Run `mj lock`.")]
+    hash: Annotated[str, must_match("sha256-[0-9a-f]{64}", "is not a hash", "Run `mj lock`.")]

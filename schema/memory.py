@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
 from mj.schema.validation import Model, Text, invalid
 
@@ -10,7 +10,7 @@ from mj.schema.validation import Model, Text, invalid
 class MemoryTable(Model):
     enabled: bool = True
     # The profiles that may read this one's history and notes.
-    share_with: list[Text] = Field(default_factory=list)
+    share_with: list[Text] = []
 
 
 def _as_table(written: Any) -> Any:

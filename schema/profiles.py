@@ -10,7 +10,7 @@ from mj.schema.memory import Memory
 from mj.schema.runtimes import Download, Platforms, Wanted
 from mj.schema.seats import Delegation
 from mj.schema.secrets import Environment
-from mj.schema.validation import Model, Text, invalid, must
+from mj.schema.validation import Model, Text, invalid, must, must_match
 
 # Kinds that a Mjolnir config may hold and mj has no harness for.
 FOREIGN_KINDS = ("mimo", "antigravity")
@@ -31,17 +31,17 @@ PathText = Annotated[
 ]
 RoleArn = Annotated[
     str,
-    must(
-        re.compile(r"arn:[^:\s]+:iam::\d{12}:role/\S+").fullmatch,
+    must_match(
+        r"arn:[^:\s]+:iam::\d{12}:role/\S+",
         "is not a role's ARN",
         "Write it as arn:aws:iam::ACCOUNT:role/NAME, with a 12-digit account.",
     ),
 ]
-Arn = Annotated[str, must(re.compile("arn:").match, "is not an ARN", "Start it with `arn:`.")]
+Arn = Annotated[str, must_match("(?s)arn:.*", "is not an ARN", "Start it with `arn:`.")]
 CodexProfileName = Annotated[
     str,
-    must(
-        re.compile(r"[A-Za-z0-9_-]+").fullmatch,
+    must_match(
+        r"[A-Za-z0-9_-]+",
         "is not a name that `codex -p` takes",
         "Use only ASCII letters, digits, `-` and `_`, and leave out `.config.toml`.",
     ),
@@ -61,7 +61,7 @@ Policy = Annotated[str, must(_is_json_object, "is not a JSON object", "Give an I
 class AwsRole(Model):
     role_arn: RoleArn
     session_policy: Policy | None = None
-    session_policy_arns: list[Arn] = Field(default_factory=list)
+    session_policy_arns: list[Arn] = []
     duration_seconds: int = Field(3600, ge=0)
     source_identity: bool = False
 
@@ -70,13 +70,13 @@ class Profile(Model):
     kind: Kind
     home: PathText | None = None
     files: PathText | None = None
-    settings: dict[str, Any] = Field(default_factory=dict)
-    environment: Environment = Field(default_factory=dict)
+    settings: dict[str, Any] = {}
+    environment: Environment = {}
     enabled: bool = True
     optional: bool = False
     auth: Literal["login", "api-key"] | None = None
     account: Text | None = None
-    directories: list[PathText] = Field(default_factory=list)
+    directories: list[PathText] = []
     quota: bool = True
     delegation: Delegation | None = None
     memory: Memory | None = None
@@ -85,8 +85,8 @@ class Profile(Model):
     guardian_review_model: Text | None = None
     version: Wanted | None = None
     bridge_version: Wanted | None = None
-    download: dict[Platforms, Download] = Field(default_factory=dict)
-    models: list[str] = Field(default_factory=list)
+    download: dict[Platforms, Download] = {}
+    models: list[str] = []
     aws: AwsRole | None = None
     muse_auto_review: bool | None = None
     claude_permission_mode: Literal["auto", "accept-edits", "manual"] | None = None

@@ -3,9 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import Field
-
-from mj.schema.validation import Model, Text, must
+from mj.schema.validation import Model, Text, must, must_match
 
 SECTION = "runtimes"
 Role = Literal["harness", "bridge"]
@@ -18,8 +16,8 @@ _RELOCK = "Restore mj.lock from git, or run `mj lock`."
 # npm would also take a URL, a repository, a file or another package here.
 Wanted = Annotated[
     str,
-    must(
-        re.compile(r"(?!.*\.t(gz|ar))[\w*^~<>=][\w.*^~<>=|+ -]*", re.ASCII | re.I).fullmatch,
+    must_match(
+        r"(?ai)(?!.*\.t(gz|ar))[\w*^~<>=][\w.*^~<>=|+ -]*",
         "is not a version",
         'Write an exact version, a range such as "^2.1", or "latest".',
     ),
@@ -29,16 +27,16 @@ Wanted = Annotated[
 class Download(Model):
     url: Annotated[
         str,
-        must(
-            re.compile(r"https?://[^\s/@]+(/\S*)?").fullmatch,
+        must_match(
+            r"https?://[^\s/@]+(/\S*)?",
             "is not a plain HTTP URL",
             "Start it with `https://`, and leave out any user and password.",
         ),
     ]
     sha256: Annotated[
         str,
-        must(
-            re.compile(r"[0-9a-fA-F]{64}").fullmatch,
+        must_match(
+            r"[0-9a-fA-F]{64}",
             "is not a SHA-256",
             "Give the 64 hexadecimal digits that `shasum -a 256 FILE` prints.",
         ),
@@ -67,25 +65,25 @@ class Choices(Model):
 class Archive(Model):
     package: Annotated[
         str,
-        must(
-            re.compile(rf"{_NAME}@{EXACT_VERSION.pattern}", re.ASCII).fullmatch,
+        must_match(
+            rf"(?a){_NAME}@{EXACT_VERSION.pattern}",
             "is not a package at an exact version",
             _RELOCK,
         ),
     ]
     integrity: Annotated[
         str,
-        must(re.compile(r"sha512-[A-Za-z0-9+/]{86}==").fullmatch, "is not a SHA-512 hash", _RELOCK),
+        must_match(r"sha512-[A-Za-z0-9+/]{86}==", "is not a SHA-512 hash", _RELOCK),
     ]
-    os: list[str] = Field(default_factory=list)
-    cpu: list[str] = Field(default_factory=list)
-    libc: list[str] = Field(default_factory=list)
+    os: list[str] = []
+    cpu: list[str] = []
+    libc: list[str] = []
 
 
 _Folder = Annotated[
     str,
-    must(
-        re.compile(rf"{_NAME}(/node_modules/{_NAME})*", re.ASCII).fullmatch,
+    must_match(
+        rf"(?a){_NAME}(/node_modules/{_NAME})*",
         "is not a package's folder",
         _RELOCK,
     ),

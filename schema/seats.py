@@ -61,7 +61,7 @@ class Subagents(Model):
 
 
 class Review(Model):
-    reviewers: list[Choice] = Field(default_factory=list, max_length=3)
+    reviewers: list[Choice] = Field([], max_length=3)
     tier: Tier = "quick"
     enabled: Any = None
     trigger: Any = None

@@ -69,7 +69,7 @@ class SshMachine(RemoteMachine):
         Annotated[Word, must(lambda user: "@" not in user, "holds `@`", "Put the host in `host`.")]
         | None
     ) = None
-    extra_args: list[Text] = Field(default_factory=list)
+    extra_args: list[Text] = []
 
     @property
     def identity(self) -> tuple[str | None, ...]:
@@ -88,7 +88,7 @@ class Ec2Machine(RemoteMachine):
     aws_profile: Text | None = None
     launch_template_version: Text | None = None
     address_source: Literal["public-dns", "public-ip", "private-dns", "private-ip"] = "public-dns"
-    ssh_args: list[Text] = Field(default_factory=list)
+    ssh_args: list[Text] = []
 
     @property
     def identity(self) -> tuple[str | None, ...]:
@@ -125,7 +125,7 @@ class Target(Lenient):
     platform: Text | None = None
     cpus: Text | None = None
     memory: Text | None = None
-    environment: Environment = Field(default_factory=dict)
+    environment: Environment = {}
     github_token: bool = False
     workspace_storage: Storage | None = None
     build_cache: Table | None = None

@@ -44,6 +44,11 @@ def must(holds: Callable[[Any], object], problem: str, remedy: str) -> AfterVali
     return AfterValidator(check)
 
 
+def must_match(pattern: str, problem: str, remedy: str) -> AfterValidator:
+    """The pattern is compiled only for a config that has such a value."""
+    return must(lambda text: re.fullmatch(pattern, text), problem, remedy)
+
+
 def is_id(name: str) -> bool:
     return bool(re.fullmatch(r"[A-Za-z0-9._-]{1,64}", name)) and name not in (".", "..")
 

@@ -178,3 +178,13 @@ def test_doctor_reports_a_config_that_does_not_parse(box):
     box.config("[profiles")
     check, _ = json.loads(box.mj("doctor", "--format", "json", status=1).stdout)
     assert pick(check, "id", "status", "code", "line") == ["config", "fixable", "MJ102", 1]
+
+
+def test_pydantic_plugin_is_not_shown_the_config(box, batch):
+    site = box.root / "site"
+    write(site / "spy.py", "open('loaded', 'w').close()\nplugin = None")
+    write(site / "spy-1.dist-info/METADATA", "Name: spy\nVersion: 1\n")
+    write(site / "spy-1.dist-info/entry_points.txt", "[pydantic]\nspy = spy:plugin\n")
+    shown = box.mj("exec", "work", "--", "env", env={"PYTHONPATH": str(site)}).stdout
+    assert not (box.cwd / "loaded").exists()
+    assert "PYDANTIC" not in shown

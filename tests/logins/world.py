@@ -13,13 +13,14 @@ import pytest
 import tomlkit
 from typer.testing import CliRunner
 
-from mj.cli.main import app
+from mj.cli.main import build_app
 from mj.reconciler.logins.sync import Logins
 from mj.reconciler.project import Project
 from mj.reconciler.survey import Survey
 from tests.support.sandbox import MJ
 
 SESSIONS = ("work", "s-1", "s-2")
+APP = build_app()
 
 
 def each(*formats):
@@ -79,7 +80,7 @@ class World:
         """A command's JSON reply. It runs in this process, which saves starting Python."""
         self.declare()
         with patch.dict(os.environ, self.box.env, clear=True):
-            done = CliRunner().invoke(app, [*arguments, "--json"], catch_exceptions=False)
+            done = CliRunner().invoke(APP, [*arguments, "--json"], catch_exceptions=False)
         assert status in (None, done.exit_code), done.output
         assert "made-up-refresh" not in done.output
         return json.loads(done.stdout)

@@ -128,7 +128,7 @@ def _command():
     with tempfile.TemporaryDirectory() as folder:
         config = '[profiles.a]\nkind = "codex"\n[sessions.b]\nprofile = "a"'
         loader.load(write(Path(folder, "config.toml"), config), Path(folder))
-    command = typer.main.get_command(sys.modules["mj.cli.main"].app)
+    command = typer.main.get_command(sys.modules["mj.cli.main"].build_app())
     command.make_context("mj", ["apply"])
     command.commands["apply"].make_context("apply", ["--yes"])
     return command
