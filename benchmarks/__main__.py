@@ -1,10 +1,11 @@
-"""Times mj beside chezmoi, rsync and rulesync, and prints a Markdown table. It needs Linux.
+"""Times mj beside its peers, and prints a Markdown table. It needs Linux.
 
 To add a row, write a function that yields `Result`s and enter it in ROWS.
 """
 
 import argparse
 import compileall
+import json
 import os
 import platform
 import re
@@ -14,17 +15,19 @@ import tempfile
 from pathlib import Path
 
 import mj
-from benchmarks import commands, hosts, linting, memory, quota, seats, usage, watching
+from benchmarks import commands, hosts, linting, memory, quota, seats, shapes, usage, watching
+from benchmarks.result import HEADER
 from benchmarks.scene import PROGRAMS, TOOLS, Bench
 
 ROWS = {
     "first-apply": commands.first_apply,
     "plan": commands.plan,
     "edit": commands.edit,
-    "small-plan": commands.small_plan,
-    "exec": commands.execute,
-    "doctor": linting.doctor,
+    "large-plan": commands.large_plan,
     "declared": linting.declared,
+    "small-plan": commands.small_plan,
+    **shapes.ROWS,
+    "doctor": linting.doctor,
     "review": linting.review,
     "quota": quota.quota,
     "watch-rotation": watching.rotation,
@@ -33,10 +36,8 @@ ROWS = {
     "memory": memory.search,
     "usage": usage.usage,
     "seats": seats.seats,
-    "large-plan": commands.large_plan,
     **hosts.ROWS,
 }
-HEADER = ("What", "mj", "mj's peak memory", "Beside", "mj / that", "Target")
 
 
 def output(*command):
@@ -44,14 +45,19 @@ def output(*command):
     return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
 
 
+def version(name):
+    if name == "ruler":  # Its --version does not know.
+        return json.loads((PROGRAMS[name].resolve().parents[2] / "package.json").read_text())[
+            "version"
+        ]
+    return re.search(r"[0-9]+[.][0-9.]+", output(PROGRAMS[name], "--version"))[0]
+
+
 def hardware(folder):
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     file_system = output("df", "--output=fstype", folder).split()[-1]
-    versions = [
-        f"{name} {re.search(r'[0-9]+[.][0-9.]+', output(program, '--version'))[0]}"
-        for name, program in PROGRAMS.items()
-    ]
+    versions = [f"{name} {version(name)}" for name in PROGRAMS]
     return (
         f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores, "
         f"{memory:.0f} GiB, {file_system}, Linux {platform.release()}, "
@@ -87,9 +93,13 @@ def main():
         show(HEADER)
         show(["---"] * len(HEADER))
         bench = Bench(Path(folder).resolve(), args.repeat)
+        missed = 0
         for name in args.rows or ROWS:
             for result in ROWS[name](bench):
                 show(result.cells())
+                missed += result.failed
+    if missed:
+        sys.exit(f"{missed} of the figures missed what they must reach")
 
 
 main()

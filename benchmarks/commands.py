@@ -1,57 +1,55 @@
 """Rows that time whole commands."""
 
-from statistics import median
-
-from benchmarks.result import Result
+from benchmarks.result import Result, compare
 
 APPLY = ("mj apply", "chezmoi apply", "rsync -a; sync")
 PLAN = ("mj plan", "chezmoi status", "rsync -an --delete")
 # A command that takes longer than this is timed only once.
-SLOW_SECONDS = 20
+SLOW_SECONDS = 10
 
 
 def first_apply(bench):
-    scene = bench.scene()
-    runs = _take_turns(bench, scene, APPLY, before=scene.clear)
-    return _compare("First apply, 50 sessions of 400 files", runs, target=1 / 10)
+    bounds = {"chezmoi apply": (1 / 10, 1 / 20), "rsync -a; sync": (1, 1 / 2)}
+    runs = first_applies(bench, bench.scene())
+    return compare("First apply, 50 sessions of 400 files", runs, bounds)
 
 
 def plan(bench):
-    runs = _take_turns(bench, bench.scene(), PLAN)
-    return _compare("Plan with nothing to do, 50 sessions of 400 files", runs, target=1 / 3)
+    runs, bounds = take_turns(bench, bench.scene(), PLAN), {"chezmoi status": (1 / 3, 1 / 5)}
+    return compare("Plan with nothing to do, 50 sessions of 400 files", runs, bounds)
 
 
 def edit(bench):
-    scene = bench.scene()
-    scene.bring_up_to_date(*map(_tool, APPLY))
-    runs = _take_turns(bench, scene, APPLY, before=lambda _: scene.edit())
-    return _compare("Apply one edited skill to 50 sessions", runs)
+    runs, bounds = edits(bench, bench.scene()), {"chezmoi apply": (1 / 2, 1 / 4)}
+    return compare("Apply one edited skill to 50 sessions", runs, bounds)
 
 
 def small_plan(bench):
-    runs = _take_turns(bench, bench.scene(profiles=3, sessions=1, files=50), PLAN)
-    return _compare("Plan with nothing to do, 3 profiles of 50 files", runs)
+    runs = take_turns(bench, bench.scene(profiles=3, sessions=1, files=50), PLAN)
+    return compare("Plan with nothing to do, 3 profiles of 50 files", runs)
 
 
 def large_plan(bench):
-    runs = _take_turns(bench, bench.scene(sessions=500), ("mj plan", "rsync -an --delete"))
-    return _compare("Plan with nothing to do, 500 sessions of 400 files", runs)
+    runs = take_turns(bench, bench.scene(sessions=500), ("mj plan", "rsync -an --delete"))
+    what = "Plan with nothing to do, 500 sessions of 400 files"
+    yield from compare(what, runs, {"rsync -an --delete": (0.7, 1 / 2)})
+    yield Result("Memory of that plan", max(run.peak_mb for run in runs["mj plan"]), "MB", must=300)
 
 
-def execute(bench):
-    scene = bench.scene()
-    scene.bring_up_to_date("mj")
-    runs = [(scene.run("mj exec p0 -- true"), scene.run("bin/true")) for _ in range(bench.repeat)]
-    added = median(through.ms - alone.ms for through, alone in runs)
-    peak = max(through.peak_mb for through, _ in runs)
-    yield Result("What `mj exec` adds to a command, 400 files", added, peak_mb=peak)
+def first_applies(bench, scene, commands=APPLY):
+    return take_turns(bench, scene, commands, before=scene.clear)
+
+
+def edits(bench, scene, commands=APPLY):
+    scene.bring_up_to_date(*map(_tool, commands))
+    return take_turns(bench, scene, commands, before=lambda _: scene.edit())
 
 
 def _tool(command):
     return command.split()[0]
 
 
-def _take_turns(bench, scene, commands, before=None):
+def take_turns(bench, scene, commands, before=None):
     """`before(tool)` gives a command work to do. Without it, they have none."""
     if not before:
         scene.bring_up_to_date(*map(_tool, commands))
@@ -66,13 +64,3 @@ def _take_turns(bench, scene, commands, before=None):
             if before:
                 scene.check(_tool(command))
     return runs
-
-
-def _compare(what, runs, target=None):
-    """mj's runs come first, and the target is set against the next tool's."""
-    (_, ours), *others = runs.items()
-    value, peak = median(run.ms for run in ours), max(run.peak_mb for run in ours)
-    for command, theirs in others:
-        beside = command, median(run.ms for run in theirs)
-        yield Result(what, value, peak_mb=peak, beside=beside, target=target)
-        target = None

@@ -116,7 +116,7 @@ def first_apply(bench):
     with _fleet(bench) as fleet:
         ours, theirs = fleet.apply(), ("pyinfra files.sync", fleet.pyinfra().ms)
     what = "First apply, 20 SSH hosts of 400 files"
-    yield Result(what, ours.ms, peak_mb=ours.peak_mb, beside=theirs, target=1 / 10)
+    yield Result(what, ours.ms, peak_mb=ours.peak_mb, beside=theirs, must=1 / 10)
 
 
 def plan(bench):
@@ -129,9 +129,9 @@ def plan(bench):
     rsync = "rsync -an --delete, side by side", median(theirs.ms for _, theirs in pairs)
     ms, peak = map(median, zip(*(ours for ours, _ in pairs), strict=True))
     what = "Plan with nothing to do, 20 SSH hosts of 400 files"
-    yield Result(what, ms, peak_mb=peak, beside=rsync, target=2.5)
+    yield Result(what, ms, peak_mb=peak, beside=rsync, must=2.5)
     later = median(map(float, passes.split()[1:]))
-    yield Result("Watch: a later pass over those hosts", later, beside=rsync, target=1)
+    yield Result("Watch: a later pass over those hosts", later, beside=rsync, must=1)
 
 
 def many(bench):

@@ -1,39 +1,40 @@
-"""Rows for a config in git: `mj doctor --ci` beside rulesync on the same skills, and `mj diff`."""
+"""Rows for a config in git, beside rulesync and ruler on the same instructions and skills."""
 
 import json
 import shutil
 import sys
 import tempfile
 from pathlib import Path
-from statistics import median
 
 import tomlkit
 
-from benchmarks.result import Result
-from benchmarks.scene import TOOLS, Shell, seed_skills
+from benchmarks.result import compare
+from benchmarks.scene import SKILL, TOOLS, Shell, seed_skills
 
 # From mj's kinds to rulesync's targets.
 KINDS = {"codex": "codexcli", "claude": "claudecode", "opencode": "opencode"}
-DOCTOR, CHECK = "mj doctor --ci --strict -c config", "cd rules && rulesync generate --check"
+DOCTOR, PLAN = "mj doctor --ci --strict -c config", "mj plan --check -c config"
+LAUNCH = "mj run -c config codex"
+RULESYNC, RULER = "rulesync generate --check", "ruler apply --dry-run"
+TYPER = 'python -c "import typer"'
 
 
 def doctor(bench):
-    for files, target in ((50, 0.4), (500, None), (5000, None)):
+    for files, must in ((50, 0.4), (500, None), (5000, None)):
         shell = _repositories(bench, files)
         shell.run("cd rules && rulesync generate")
         if len(list(shell.root.glob("rules/.*/skills/**/*.md"))) < files * (1 + len(KINDS)):
             sys.exit("rulesync did not give every target the skills")
         what = f"`mj doctor --ci`, 3 profiles, {files:,} skill files"
-        yield _beside_rulesync(bench, shell, what, DOCTOR, target)
+        yield from compare(what, _in_turn(bench, shell, DOCTOR, RULESYNC), {RULESYNC: (must,)})
 
 
 def review(bench):
     shell = _repositories(bench, 500)
     (shell.root / "config/shared/skills/skill-0/references/1.md").write_text("Edited.\n")
     for command in ("mj diff HEAD", "mj explain codex"):
-        runs = [shell.run(f"{command} -c config") for _ in range(bench.repeat)]
-        what = f"`{command}`, 3 profiles, 500 skill files"
-        yield Result(what, median(run.ms for run in runs), peak_mb=max(r.peak_mb for r in runs))
+        runs = _in_turn(bench, shell, f"{command} -c config")
+        yield from compare(f"`{command}`, 3 profiles, 500 skill files", runs)
 
 
 def _repositories(bench, files):
@@ -75,17 +76,29 @@ def declared(bench):
     (rules / ".rulesync/mcp.json").write_text(json.dumps({"mcpServers": servers}))
     settings = {"targets": list(KINDS.values()), "features": ["rules", "mcp", "skills"]}
     (rules / "rulesync.jsonc").write_text(json.dumps(settings))
-    shell.run("mj apply --yes -c config && cd rules && rulesync generate")
-    what = "Plan with nothing to do, 3 profiles with a template, 2 servers and 50 skill files"
-    yield _beside_rulesync(bench, shell, what, "mj plan --check -c config", 0.4)
-
-
-def _beside_rulesync(bench, shell, what, command, target):
-    runs = [(shell.run(command), shell.run(CHECK)) for _ in range(bench.repeat)]
-    return Result(
-        what,
-        median(ours.ms for ours, _ in runs),
-        peak_mb=max(ours.peak_mb for ours, _ in runs),
-        beside=("rulesync generate --check", median(theirs.ms for _, theirs in runs)),
-        target=target,
+    shutil.copytree(config / "shared", ruler := shell.root / "ruler/.ruler")
+    (ruler / "AGENTS.md").write_text(text)
+    (ruler / "ruler.toml").write_text(
+        tomlkit.dumps({"default_agents": [*KINDS], "mcp_servers": servers})
     )
+    shell.run(
+        "mj apply --yes -c config && (cd rules && rulesync generate) && cd ruler && ruler apply"
+    )
+    if not (shell.root / "ruler/.claude" / SKILL).exists():
+        sys.exit("ruler did not give Claude Code the skills")
+
+    runs = _in_turn(bench, shell, PLAN, RULESYNC, RULER, LAUNCH, TYPER)
+    launches, typer = runs.pop(LAUNCH), runs.pop(TYPER)
+    what = "Plan with nothing to do, 3 profiles with a template, 2 servers and 50 skill files"
+    yield from compare(what, runs, {RULESYNC: (0.4,), RULER: (None, 1 / 2)})
+    runs = {LAUNCH: launches, "mj plan": runs[PLAN], TYPER: typer}
+    what = "What `mj run` adds before the harness starts, with that config"
+    yield from compare(what, runs, {"mj plan": (1,), TYPER: (None, 2)})
+
+
+def _in_turn(bench, shell, *commands):
+    runs = {command: [] for command in commands}
+    for _ in range(bench.repeat):
+        for command, earlier in runs.items():
+            earlier.append(shell.launch(command) if command == LAUNCH else shell.run(command))
+    return runs

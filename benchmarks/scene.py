@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ PROGRAMS = {
     "chezmoi": TOOLS / "chezmoi",
     "rsync": TOOLS / "rsync",
     "rulesync": TOOLS / "rulesync",
+    "ruler": TOOLS / "ruler",
 }
 SKILL = "skills/skill-0/SKILL.md"
 # As the table names them. Each starts with its tool's name, and a tool's first one applies.
@@ -35,12 +37,17 @@ COMMANDS = {
     "chezmoi status": "chezmoi status",
     "rsync -a; sync": "rsync -a --delete laid-out/ out/rsync/tree/ && sync -f out",
     "rsync -an --delete": "rsync -an --delete laid-out/ out/rsync/tree/",
+    "rulesync generate --check": "cd rules && rulesync generate --check",
+    "ruler apply --dry-run": "cd ruler && ruler apply --dry-run",
+    'python -c "import typer"': f'{sys.executable} -c "import typer"',
 }
 
 
 class Run(NamedTuple):
     ms: float
     peak_mb: float
+    # Nanoseconds since the epoch.
+    began: int
 
 
 def login(generation):
@@ -78,7 +85,7 @@ class Shell:
         """Time a whole process: one of COMMANDS, or any other command line."""
         os.sync()
         with tempfile.TemporaryFile() as output:
-            started = time.perf_counter()
+            began, started = time.time_ns(), time.perf_counter()
             process = subprocess.Popen(
                 COMMANDS.get(name, name),
                 shell=True,
@@ -93,17 +100,30 @@ class Shell:
             if process.returncode:
                 output.seek(0)
                 sys.exit(f"`{name}` failed:\n{output.read().decode()}")
-        return Run(elapsed * 1000, usage.ru_maxrss * 1024 / 1e6)
+        return Run(elapsed * 1000, usage.ru_maxrss * 1024 / 1e6, began)
+
+    def launch(self, command):
+        """Time `command` until it has started `codex`, a stand-in that notes the time."""
+        harness = self.root / "bin/codex"
+        harness.write_text(f"#!/bin/sh\nexec {shutil.which('date')} +%s%N > started\n")
+        harness.chmod(0o755)
+
+        def until_started(command):
+            run = self.run(command)
+            return run._replace(ms=(int((self.root / "started").read_text()) - run.began) / 1e6)
+
+        through = until_started(command)
+        return through._replace(ms=through.ms - until_started("codex").ms)
 
 
 class Scene(Shell):
-    def __init__(self, root, profiles, sessions, files):
-        """`sessions` and `files` are for each profile."""
+    def __init__(self, root, profiles, sessions, files, seed):
+        """`sessions` and `files` are for each profile. `seed(home, files)` writes its skills."""
         super().__init__(root)
         # From each session to its profile's home.
         self.homes, config = {}, ""
         for name in (f"p{number}" for number in range(profiles)):
-            seed_skills(home := root / name, files)
+            seed(home := root / name, files)
             (home / "auth.json").write_text(login(0))
             config += f'[profiles.{name}]\nkind = "codex"\nhome = "{name}"\n'
             if sessions > 1:
@@ -164,9 +184,9 @@ class Bench:
     def __init__(self, root, repeat):
         self.root, self.repeat, self._scenes = root, repeat, {}
 
-    def scene(self, profiles=1, sessions=50, files=400):
+    def scene(self, profiles=1, sessions=50, files=400, seed=None):
         """Rows that ask for the same size share it."""
-        if (size := (profiles, sessions, files)) not in self._scenes:
+        if (size := (profiles, sessions, files, seed or seed_skills)) not in self._scenes:
             self._scenes[size] = Scene(Path(tempfile.mkdtemp(dir=self.root)), *size)
         return self._scenes[size]
 
@@ -187,5 +207,5 @@ def _tree(root):
     for folder, _, names in os.walk(root):
         for name in names:
             with open(path := f"{folder}/{name}", "rb", buffering=0) as file:
-                found[path[start:]] = file.read()
+                found[path[start:]] = [*map(hash, iter(partial(file.read, 1 << 16), b""))]
     return found

@@ -114,7 +114,7 @@ def _rows(shell, repeat):
     first, beside = both()
     what = "`mj usage`, 1 GB of transcripts"
     yield Result(f"{what}, first run", first.ms, "ms", first.peak_mb, ("ccusage daily", beside.ms))
-    yield Result(f"{what}, memory of the first run", first.peak_mb, "MB", target=MEMORY_MB)
+    yield Result(f"{what}, memory of the first run", first.peak_mb, "MB", must=MEMORY_MB)
     runs = []
     for _ in range(repeat):
         records.extend(kind, last)
@@ -124,5 +124,5 @@ def _rows(shell, repeat):
         median(ours.ms for ours, _ in runs),
         peak_mb=max(ours.peak_mb for ours, _ in runs),
         beside=("ccusage daily", median(other.ms for _, other in runs)),
-        target=0.5,
+        must=0.5,
     )

@@ -29,7 +29,7 @@ def rotation(bench):
             # Uneven, so that some fall into the pass that follows the one before.
             time.sleep(chance.uniform(0, 0.8))
     what = f"Watch: a rotation reaches the home and 49 sessions, 95th percentile of {len(times)}"
-    yield Result(what, quantiles(times, n=20, method="inclusive")[-1], target=250)
+    yield Result(what, quantiles(times, n=20, method="inclusive")[-1], must=250)
 
 
 def edit(bench):
@@ -40,7 +40,7 @@ def edit(bench):
             times.append(_ms_until(files, scene.edit()))
             time.sleep(1.5)
     scene.check("mj")
-    yield Result("Watch: an edited skill reaches 50 sessions", median(times), target=1000)
+    yield Result("Watch: an edited skill reaches 50 sessions", median(times), must=1000)
 
 
 def idle(bench):
@@ -50,8 +50,8 @@ def idle(bench):
         share = (_cpu_seconds(process) - before) / IDLE_SECONDS * 100
         status = Path(f"/proc/{process.pid}/status").read_text()
     peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
-    yield Result(f"Watch: share of a core while idle for {IDLE_SECONDS} s", share, "%", target=1)
-    yield Result("Watch: peak memory while idle", peak, "MB", target=100)
+    yield Result(f"Watch: share of a core while idle for {IDLE_SECONDS} s", share, "%", must=1)
+    yield Result("Watch: peak memory while idle", peak, "MB", must=100)
 
 
 @contextmanager
