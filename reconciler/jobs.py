@@ -33,8 +33,9 @@ class JobMaker:
             if change.value is not None
         }
         ours: dict[str, list[str]] = {}
-        swaps = list(self._swaps(entry, files)) if entry.exists else [Swap(path="", files=files)]
+        swaps = [Swap(path="", files=files, kept=[])]
         if entry.exists:
+            swaps = list(self._swaps(entry, files))
             swapped = tuple(f"{swap['path']}/" for swap in swaps)
             written = [record.files for record in entry.recorded.applied] if entry.recorded else []
             for record in (*written, entry.compiled.owned):
@@ -83,12 +84,14 @@ class JobMaker:
             if (top := change.path.partition("/")[0]) in entry.compiled.harness.mirrored:
                 trees.setdefault(top, []).append(change)
             elif change.action == "delete":
-                yield Swap(path=change.path, files={})
+                yield Swap(path=change.path, files={}, kept=[])
             else:
-                yield Swap(path=change.path, files={change.path: files[change.path]})
+                yield Swap(path=change.path, files={change.path: files[change.path]}, kept=[])
         for changed in trees.values():
             root = _swap_root(changed, files)
-            yield Swap(path=root, files=_below(root, files))
+            inside = _below(root, files)
+            kept = inside.keys() - {change.path for change in changed}
+            yield Swap(path=root, files=inside, kept=sorted(kept))
 
 
 def _swap_root(changes: list[Change], files: _Files) -> str:

@@ -8,11 +8,12 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from typing import Any, TypedDict
 
 from . import safe
 from .fingerprints import Stamp, hasher, stamp
-from .parallel import in_shares
+from .parallel import Result, in_shares
 
 _CACHE_BYTES = 64 << 20
 _CHUNK = 1 << 20
@@ -25,6 +26,8 @@ class Swap(TypedDict):
     path: str
     # Path in the home -> (fingerprint, mode). With none, `path` is removed.
     files: dict[str, tuple[str, int]]
+    # Those of them that do not change, and so can be linked across in place of a copy.
+    kept: list[str]
 
 
 class Job(TypedDict):
@@ -152,9 +155,11 @@ def build_all(
                 on_progress(len(results), len(share))
         return results
 
-    return (
-        in_shares(build_some, jobs) if sum(map(size, jobs)) > _WORTH_FORKING else build_some(jobs)
-    )
+    return share_out(build_some, jobs)
+
+
+def share_out(work: Callable[[list[Job]], list[Result]], jobs: list[Job]) -> list[Result]:
+    return in_shares(work, jobs) if sum(map(size, jobs)) > _WORTH_FORKING else work(jobs)
 
 
 def build(
@@ -168,7 +173,8 @@ def build(
     try:
         built: dict[str, tuple[Stamp, str]] = {}
         for number, swap in enumerate(job["swaps"]):
-            _build_swap(swap, built_path(job["work"], number), contents, built, flush_each)
+            tree = _Tree(built_path(job["work"], number), swap["path"])
+            built |= _build_swap(swap, job["home"], tree, contents, flush_each)
         _write_journal(job, folder, flush_each)
     except BaseException:
         safe.remove_tree(folder)
@@ -176,31 +182,46 @@ def build(
     return built
 
 
-def _build_swap(
-    swap: Swap,
-    root: str,
-    contents: Contents | Spool,
-    built: dict[str, tuple[Stamp, str]],
-    flush: bool,
-) -> None:
-    made: dict[str, list[str]] = {}
+class _Tree:
+    """What is built at `root`, to take the place of the home's `path`."""
 
-    def make_room(target: str) -> None:
+    def __init__(self, root: str, path: str) -> None:
+        self.root, self._path = root, path
+        # The names in each folder that has been made.
+        self.folders: dict[str, dict[str, None]] = {}
+
+    def place(self, path: str) -> str:
+        """Where a path of the home is built. The folders on the way are made."""
+        target = self.root + path[len(self._path) :] if self._path else f"{self.root}/{path}"
+        if target != self.root:
+            self._make_room(target)
+        return target
+
+    def _make_room(self, target: str) -> None:
         folder, _, name = target.rpartition("/")
-        if folder not in made:
-            if folder != root:
-                make_room(folder)
+        if folder not in self.folders:
+            if folder != self.root:
+                self._make_room(folder)
             os.mkdir(folder, 0o700)
-            made[folder] = []
-        made[folder].append(name)
+            self.folders[folder] = {}
+        self.folders[folder][name] = None
 
+    def listings(self) -> Iterator[tuple[str, tuple[Stamp, str]]]:
+        for folder, names in self.folders.items():
+            path = (self._path + folder[len(self.root) :]).lstrip("/")
+            yield f"{path}/", (stamp(os.lstat(folder)), "/".join(names))
+
+
+def _build_swap(
+    swap: Swap, home: str, tree: _Tree, contents: Contents | Spool, flush: bool
+) -> dict[str, tuple[Stamp, str]]:
     if not swap["path"] and not swap["files"]:
-        os.mkdir(root, 0o700)
+        os.mkdir(tree.root, 0o700)
+    linked, built = set(_link_across(swap["kept"], home, tree)), {}
     for path, (fingerprint, mode) in swap["files"].items():
-        target = root + path[len(swap["path"]) :] if swap["path"] else f"{root}/{path}"
-        if target != root:
-            make_room(target)
-        descriptor = os.open(target, safe.CREATE, mode)
+        if path in linked:
+            continue
+        descriptor = os.open(tree.place(path), safe.CREATE, mode)
         try:
             for piece in contents.pieces(fingerprint):
                 safe.write_all(descriptor, piece)
@@ -209,12 +230,21 @@ def _build_swap(
             built[path] = stamp(os.fstat(descriptor)), fingerprint
         finally:
             os.close(descriptor)
-    for folder, names in made.items():
-        path = (swap["path"] + folder[len(root) :]).lstrip("/")
-        built[f"{path}/"] = stamp(os.lstat(folder)), "/".join(names)
-    for folder in made if flush else ():
+    for folder in tree.folders if flush else ():
         with safe.closing(os.open(folder, safe.FOLDER)) as descriptor:
             os.fsync(descriptor)
+    built.update(tree.listings())
+    return built
+
+
+def _link_across(paths: list[str], home: str, tree: _Tree) -> Iterator[str]:
+    """Yields those that could be. The index does not learn of them: a session may be writing."""
+    for folder, inside in groupby(paths, lambda path: path[: path.rfind("/") + 1]):
+        with suppress(OSError), safe.parent_of(home, folder) as (live, _):
+            for path in inside:
+                name = path[len(folder) :]
+                os.link(name, tree.place(path), src_dir_fd=live, follow_symlinks=False)
+                yield path
 
 
 def _write_journal(job: Job, folder: str, flush: bool) -> None:

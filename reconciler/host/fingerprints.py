@@ -94,6 +94,8 @@ class Index:
 
     def save(self) -> None:
         body = marshal.dumps(self.entries, 4)
+        with suppress(OSError):
+            os.mkdir(os.path.dirname(self.path), 0o700)
         with suppress(OSError), open(self.path, "wb") as file:
             file.write(self._check(body) + body)
 

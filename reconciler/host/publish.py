@@ -168,13 +168,25 @@ def _set_aside(
             os.chmod(f"{build}/{held}", info.st_mode | 0o700)
         names = sorted(set(os.listdir(f"{build}/{held}")) - LITTER)
         if path in our_folders or not names:
-            for name in names:
+            for name in _not_linked_across(f"{build}/{held}", names, job["home"], path):
                 inner = f"{held}/{name}", f"{path}/{name}"
                 yield from _set_aside(build, *inner, job, our_folders, key)
             return
     elif _fingerprint(build, held, key) in job["ours"].get(path, ()):
         return
     yield path, _move_aside(f"{build}/{held}", job["aside"], path)
+
+
+def _not_linked_across(held: str, names: list[str], home: str, path: str) -> list[str]:
+    """A file that the new folder holds as well is not displaced, whatever is in it."""
+    linked = set()
+    with suppress(OSError), safe.parent_of(home, f"{path}/") as (live, _):
+        for name in names:
+            with safe.if_there():
+                info = os.lstat(f"{held}/{name}")
+                if info.st_nlink > 1 and os.path.samestat(info, os.lstat(name, dir_fd=live)):
+                    linked.add(name)
+    return [name for name in names if name not in linked]
 
 
 def _move_aside(source: str, aside: str, path: str) -> str:

@@ -143,13 +143,16 @@ def _open_up(folder: str) -> None:
 def remove_tree(path: str) -> None:
     """Remove whatever is at `path`, read-only folders included."""
     with if_there():
-        if stat.S_ISDIR(os.lstat(path).st_mode):
-            import shutil
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            os.unlink(path)
+            return
+        import shutil
 
+        try:
+            shutil.rmtree(path)
+        except PermissionError:
             _open_up(path)
             for parent, folders, _ in os.walk(path):
                 for name in folders:
                     _open_up(os.path.join(parent, name))
             shutil.rmtree(path)
-        else:
-            os.unlink(path)

@@ -77,7 +77,7 @@ def scan(home: str, work: str, layout: Layout, key: bytes) -> Found:
     if found["exists"]:
         index = Index(f"{work}/index", key)
         with safe.closing(os.open(home, safe.FOLDER)) as opened:
-            scanner = _Scanner(home, opened, layout, index)
+            scanner = _Scanner(opened, layout, index)
             scanner.visit("", os.listdir(opened))
         found["entries"] = scanner.entries
         index.save_if_worthwhile(found["entries"])
@@ -105,9 +105,11 @@ def stamps(paths: list[str]) -> list[Stamp | None]:
 class _Scanner:
     """Looks at each tracked path. Only what has changed is opened, and never through a link."""
 
-    def __init__(self, home: str, opened: int, layout: Layout, index: Index) -> None:
+    def __init__(self, home: int, layout: Layout, index: Index) -> None:
         self.entries: dict[str, str] = {}
-        self._home, self._opened, self._layout, self._index = home, opened, layout, index
+        self._home, self._layout, self._index = home, layout, index
+        # The folders on the way to the current one, as far as they had to be opened.
+        self._opened = {"": home}
 
     def visit(self, prefix: str, names: list[str]) -> None:
         files, folders, known = self._layout["files"], self._layout["folders"], self._index.entries
@@ -118,15 +120,16 @@ class _Scanner:
                     self.entries[path] = FOREIGN
                 continue
             try:
-                info = os.lstat(path, dir_fd=self._opened)
+                info = os.lstat(path, dir_fd=self._home)
                 entry = known.get(path)
                 if entry and entry[0] == stamp(info) and path in files:
                     self.entries[path] = entry[1]
                 elif path in folders and stat.S_ISDIR(info.st_mode):
-                    self.visit(f"{path}/", self._listing(path, info))
+                    self._enter(f"{path}/", info)
                 elif path in files and stat.S_ISREG(info.st_mode):
-                    with safe.parent_of(self._home, path) as (folder, _):
-                        self.entries[path] = self._index.fingerprint(path, info, name, folder)
+                    self.entries[path] = self._index.fingerprint(
+                        path, info, name, self._open(prefix)
+                    )
                 else:
                     self.entries[path] = FOREIGN
             except PermissionError:
@@ -135,12 +138,21 @@ class _Scanner:
                 if error.errno not in safe.NOT_THERE:
                     raise
 
-    def _listing(self, path: str, info: os.stat_result) -> list[str]:
-        entry = self._index.entries.get(f"{path}/")
-        if entry and entry[0] == stamp(info):
-            return entry[1].split("/") if entry[1] else []
-        with safe.parent_of(self._home, path) as (folder, name):
-            with safe.closing(os.open(name, safe.FOLDER, dir_fd=folder)) as inner:
-                names = os.listdir(inner)
-        self._index.note(f"{path}/", stamp(info), "/".join(names))
-        return names
+    def _enter(self, prefix: str, info: os.stat_result) -> None:
+        try:
+            entry = self._index.entries.get(prefix)
+            if entry and entry[0] == stamp(info):
+                names = entry[1].split("/") if entry[1] else []
+            else:
+                names = os.listdir(self._open(prefix))
+                self._index.note(prefix, stamp(info), "/".join(names))
+            self.visit(prefix, names)
+        finally:
+            if prefix in self._opened:
+                os.close(self._opened.pop(prefix))
+
+    def _open(self, prefix: str) -> int:
+        if prefix not in self._opened:
+            above, slash, name = prefix[:-1].rpartition("/")
+            self._opened[prefix] = os.open(name, safe.FOLDER, dir_fd=self._open(above + slash))
+        return self._opened[prefix]

@@ -84,7 +84,9 @@ class Staging:
 
     def settle(self) -> list[Settled]:
         jobs, self._unsettled = self._jobs if self._unsettled else [], False
-        return [_settle(job["home"], job["work"], self._key) for job in jobs]
+        return build.share_out(
+            lambda share: [_settle(job["home"], job["work"], self._key) for job in share], jobs
+        )
 
     def flush(self) -> None:
         if not self._few:

@@ -8,6 +8,7 @@ import stat
 import pytest
 
 from tests.promises.homes import applied, assert_settled, fill, profile, stamps, tree
+from tests.support.faults import once
 from tests.support.sandbox import write
 
 OLD = {"a/SKILL.md": "old", "a/run.sh": "old", "b/SKILL.md": "old"}
@@ -47,6 +48,38 @@ def test_only_the_smallest_folder_is_swapped(box):
     fill(source, {"skills/a/SKILL.md": "new", "skills/a/run.sh": "new"})
     box.apply()
     assert stamps(home / "skills/b") == before
+
+
+def two_edited_skills(box):
+    source, home = applied(box, "codex", {f"skills/{path}": text for path, text in OLD.items()})
+    fill(source, {"skills/a/SKILL.md": "new", "skills/b/SKILL.md": "new"})
+    return source, home, home / "skills/a/run.sh"
+
+
+@pytest.mark.usefixtures("any_file_system")
+def test_a_file_that_does_not_change_crosses_the_swap_without_a_copy(box):
+    source, home, kept = two_edited_skills(box)
+    with kept.open() as opened:
+        assert "aside" not in box.apply().stdout
+        assert os.path.samestat(kept.stat(), os.fstat(opened.fileno()))
+    assert (kept.stat().st_nlink, tree(home)) == (1, tree(source))
+
+
+@pytest.mark.parametrize("moment", ["link", "exchange"])
+@pytest.mark.parametrize("in_place", [True, False], ids=["in place", "by rename"])
+def test_an_edit_of_such_a_file_during_the_apply_is_noticed_and_kept(box, moment, in_place):
+    source, home, kept = two_edited_skills(box)
+    before = kept.stat()
+
+    def edit():
+        written = write(kept if in_place else home / "new", "OLD")
+        os.utime(written, ns=(before.st_atime_ns, before.st_mtime_ns))
+        written.rename(kept)
+
+    box.apply(on_write=once(moment, edit))
+    box.apply()
+    assert tree(home) == tree(source)
+    assert [path.read_text() for path in box.folder.glob("aside/**/run.sh")] == ["OLD"]
 
 
 @pytest.mark.usefixtures("any_file_system")
@@ -109,8 +142,10 @@ def test_a_failed_preparation_changes_nothing_and_stops_no_other_session(box):
 
 
 def test_a_file_system_with_neither_exchange_nor_links_is_updated(box):
-    source, home = applied(box, "codex", {"AGENTS.md": "old"})
-    write(source / "AGENTS.md", "new")
+    source, home, _ = two_edited_skills(box)
+    write(source / "AGENTS.md", "old")
+    box.apply()
+    fill(source, dict.fromkeys(("AGENTS.md", "skills/a/SKILL.md", "skills/b/SKILL.md"), "newer"))
     box.exchange = False
 
     def refuse(name, *_):
@@ -118,4 +153,4 @@ def test_a_file_system_with_neither_exchange_nor_links_is_updated(box):
             raise OSError(errno.EPERM, "Operation not permitted")
 
     box.apply(on_write=refuse)
-    assert tree(home) == {"AGENTS.md": "new"}
+    assert tree(home) == tree(source)

@@ -35,6 +35,7 @@ def mark(text):
 
 def prepare(root, files, ours=None):
     swap = {"path": root, "files": {path: (mark(text), 0o644) for path, text in files.items()}}
+    swap["kept"] = []
     job = {"home": HOME, "work": WORK, "aside": ASIDE, "swaps": [swap], "ours": ours or {}}
     job |= {"expected": {}, "locks": [("a.lock", 10)], "untouched": ["skills/.system"]}
     sources = {mark(text): write(f"sources/{text}", text) for text in files.values()}
