@@ -30,9 +30,10 @@ def plan(
     from mj.reconciler.describe import describe
     from mj.reconciler.survey import Survey
 
-    network = options.network(offline, refresh)
+    network = options.network(offline, refresh, familiar=True)
     with options.reporting(as_json):
-        project = options.open_project(context, config).as_reviewed()
+        project = options.open_project(context, config)
+        project = project if offline else project.as_reviewed()
         if out:
             project.prepare_data()
         survey = Survey(project, sessions or (), network).compile()
@@ -81,7 +82,8 @@ def apply(
 
     if saved and sessions:
         raise typer.BadParameter("a saved plan names its own sessions")
-    network, approved, shown = options.network(offline, refresh), None, False
+    network = options.network(offline, refresh, familiar=bool(saved) or not yes)
+    approved, shown = None, False
     with options.reporting(as_json):
         project = options.open_project(context, config).as_reviewed()
         if not move:
@@ -100,7 +102,8 @@ def apply(
                 terminal.show(plan_view.draw(describe(project, proposed)), err=as_json)
                 terminal.show_diagnostics(proposed.diagnostics)
                 terminal.confirm("Apply these changes?", "Pass --yes.")
-                survey = Survey(project.reopen(), survey.names, options.network(offline, False))
+                again = options.network(offline, False, familiar=True)
+                survey = Survey(project.reopen(), survey.names, again)
         with terminal.progress() as advance:
             terms = Terms(
                 approved=approved, move=move, on_wait=terminal.waiting, on_progress=advance

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from mj.reconciler import aws, history
+from mj.reconciler import approval, aws, history
 from mj.reconciler.delivery import deliver
 from mj.reconciler.host import staging
 from mj.reconciler.host.build import Contents, Job
@@ -21,7 +21,7 @@ from mj.reconciler.project import Project, write_failure
 from mj.reconciler.sites import session_in, site_of
 from mj.reconciler.state import Applied, HomeId, Recorded
 from mj.reconciler.survey import Survey
-from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
+from mj.schema.diagnostics import Diagnostic, Fault, Rule
 from mj.schema.secrets import GRANTS
 
 _ATTEMPTS = 8
@@ -50,6 +50,9 @@ class Terms:
 def apply(survey: Survey, terms: Terms) -> Plan:
     """Returns the plan as it was carried out. `survey` is brought up to date on the way."""
     survey.project.prepare_data()
+    if terms.approved is not None:
+        approved = approval.with_catalogs(survey, terms.approved, terms.unattended)
+        terms = replace(terms, approved=approved)
     while True:
         before = _last_applied(survey)
         project = survey.compile().project
@@ -124,7 +127,8 @@ class _Writer:
 
     def run(self) -> Plan:
         plan = self.survey.plan(unattended=self.terms.unattended)
-        self._check(plan, self.terms.approved)
+        if self.terms.approved is not None:
+            approval.check(plan, self.terms.approved)
         plan = self._recover(plan)
         for entry, error in aws.withdraw(self.project, plan.sessions):
             self._fail(entry, error)
@@ -172,19 +176,6 @@ class _Writer:
             elif entry.action == "none" and (unsettled or result):
                 entry.action, entry.note = "update", "an interrupted apply is cleared up"
         return plan
-
-    def _check(self, plan: Plan, approved: Mapping[str, str] | None) -> None:
-        if approved is None:
-            return
-        # A host that has gone down since gets nothing written, and must not stop the others.
-        down = {entry.id for entry in plan.sessions if entry.unreachable and not entry.fingerprint}
-        differing = approved.items() ^ plan.approval().items()
-        if names := sorted({home.partition("/")[0] for home, _ in differing} - down):
-            listed = ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
-            cause = (
-                f"the config, a source or the staged home of {listed} has changed since the plan"
-            )
-            raise fault(Rule.STALE_PLAN, cause, "Plan again. Nothing was written.")
 
     def _admit(self, entries: list[SessionPlan]) -> list[SessionPlan]:
         for entry in entries:

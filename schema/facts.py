@@ -9,6 +9,8 @@ from pathlib import Path
 from mj.schema.diagnostics import Place
 from mj.schema.values import Table
 
+CATALOG_FILE = "models.json"
+
 
 class Network(Enum):
     AS_NEEDED = auto()

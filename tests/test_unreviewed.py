@@ -40,6 +40,45 @@ def test_key_goes_to_a_new_provider_only_after_a_yes(box, provider):
     box.mj("plan", "--check")
 
 
+@pytest.mark.parametrize("consent", ["prompt", "saved plan", "--yes"])
+def test_plan_and_doctor_do_not_send_the_key_to_a_changed_url(box, provider, consent):
+    serve_from(box, f"{provider.url}/old")
+    box.apply()
+    serve_from(box, f"{provider.url}/new")
+    provider.models["data"][0]["id"] = "only-at-the-new-url"
+    box.mj("plan", "--check", "--out", "plan.json", status=3)
+    box.mj("apply", status=1)
+    assert [request["path"] for request in provider.requests] == ["/old/models"]
+
+    if consent == "prompt":
+        on_terminal(box, "apply", typed="y\n")
+    else:
+        box.mj("apply", *(["--yes"] if consent == "--yes" else ["--plan", "plan.json"]))
+    assert "only-at-the-new-url" in (box.staged("p") / "models.json").read_text()
+    box.mj("plan", "--check")
+
+
+def test_saved_plan_does_not_approve_a_url_that_changed_after_it(box, provider):
+    serve_from(box, f"{provider.url}/old")
+    box.apply()
+    serve_from(box, f"{provider.url}/new")
+    box.mj("plan", "--out", "plan.json")
+    serve_from(box, f"{provider.url}/other")
+    assert "has changed since the plan" in box.mj("apply", "--plan", "plan.json", status=1).stderr
+    assert [request["path"] for request in provider.requests] == ["/old/models"]
+
+
+def test_approved_url_that_fails_blocks_its_profile_and_stages_no_empty_catalog(box, provider):
+    serve_from(box, f"{provider.url}/old")
+    box.apply()
+    before = load(box.staged("p") / "models.json")
+    serve_from(box, f"{provider.url}/new")
+    provider.routes["/new/models"] = lambda _: (500, {})
+    box.mj("plan", "--out", "plan.json")
+    assert "could not be fetched" in box.mj("apply", "--plan", "plan.json", status=1).stderr
+    assert load(box.staged("p") / "models.json") == before
+
+
 def test_no_apply_does_not_use_a_new_address_and_the_plan_shows_its_host(box):
     write(box.home / "c/.credentials.json", CLAUDE_LOGIN)
     profile = '[profiles.c]\nkind = "claude"\nhome = "~/c"\n'

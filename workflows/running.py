@@ -188,23 +188,8 @@ def _reconcile(survey: Survey, terms: Terms, dialogue: Dialogue) -> Plan:
     if any(entry.risks for entry in plan.sessions):
         proposed = survey.plan(unattended=True)
         dialogue.confirm(proposed)
-        if any(
-            entry.compiled and entry.compiled.desired.is_provisional for entry in proposed.sessions
-        ):
-            proposed = _with_catalog(survey, proposed)
         plan = apply(survey, replace(terms, hold_risks=False, approved=proposed.approval()))
     return plan
-
-
-def _with_catalog(survey: Survey, approved: Plan) -> Plan:
-    """The approved plan once its provider has been asked, unless the settings changed meanwhile."""
-
-    def settings(plan: Plan) -> list[object]:
-        return [change.keys for entry in plan.sessions for change in entry.changes if change.keys]
-
-    survey.outcomes = replace(survey, network=Network.AS_NEEDED, outcomes={}).compile().outcomes
-    whole = survey.plan(unattended=True)
-    return whole if whole.failed or settings(whole) == settings(approved) else approved
 
 
 def _as_it_is(entry: SessionPlan, survey: Survey) -> Plan:
