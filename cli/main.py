@@ -13,42 +13,54 @@ from typing import Annotated, Any
 import typer
 
 from mj.cli.options import ConfigOption
+from mj.cli.parsing import Command, Group, WithChild
 from mj.schema.version import VERSION
 
-# Each command's module and function, in the order of `--help`.
-COMMANDS = {
-    "setup": "authoring.setup",
-    "plan": "planning.plan",
-    "apply": "planning.apply",
-    "run": "running.run",
-    "exec": "running.execute",
-    "watch": "watching.watch",
-    "status": "inspecting.status",
-    "doctor": "doctor.doctor",
-    "explain": "authoring.explain",
-    "diff": "authoring.diff",
-    "lock": "declaring.lock",
-    "adopt": "declaring.adopt",
-    "history": "inspecting.history",
-    "new": "sessions.new",
-    "close": "sessions.close",
-    "login": "accounts.login",
-    "models": "accounts.models",
-    "quota": "quota.quota",
-    "usage": "usage.usage",
-    "harness": "harness.app",
-    "roster": "seats.roster",
-    "review": "seats.review",
-    "serve-agents": "seats.serve_agents",
-    "stop-hook": "seats.stop_hook",
-    "serve-memory": "memory.serve",
-    "import": "sessions.import_conversations",
-    "export": "sessions.export_conversations",
-    "shim": "sessions.shim",
-    "gc": "sessions.collect_garbage",
-    "schema": "authoring.schema",
+# By heading in `--help`: each command's module and function.
+_SECTIONS = {
+    "Every day": {
+        "setup": "authoring.setup",
+        "plan": "planning.plan",
+        "apply": "planning.apply",
+        "run": "running.run",
+        "exec": "running.execute",
+        "status": "inspecting.status",
+        "watch": "watching.watch",
+    },
+    "The config": {
+        "doctor": "doctor.doctor",
+        "explain": "authoring.explain",
+        "diff": "authoring.diff",
+        "lock": "declaring.lock",
+        "adopt": "declaring.adopt",
+        "schema": "authoring.schema",
+    },
+    "Sessions": {
+        "new": "sessions.new",
+        "close": "sessions.close",
+        "history": "inspecting.history",
+        "import": "sessions.import_conversations",
+        "export": "sessions.export_conversations",
+        "shim": "sessions.shim",
+        "gc": "sessions.collect_garbage",
+    },
+    "Accounts and models": {
+        "login": "accounts.login",
+        "models": "accounts.models",
+        "quota": "quota.quota",
+        "usage": "usage.usage",
+        "roster": "seats.roster",
+        "review": "seats.review",
+        "harness": "harness.app",
+    },
+    # Harnesses call these, and people do not.
+    "": {
+        "serve-agents": "seats.serve_agents",
+        "stop-hook": "seats.stop_hook",
+        "serve-memory": "memory.serve",
+    },
 }
-_FOR_HARNESSES = ("serve-agents", "stop-hook", "serve-memory")
+COMMANDS = {name: title for title, section in _SECTIONS.items() for name in section}
 
 
 def _print_version(wanted: bool) -> None:
@@ -72,6 +84,7 @@ def _root(
 def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         name="mj",
+        cls=Group,
         callback=_root,
         no_args_is_help=True,
         rich_markup_mode=None,
@@ -79,13 +92,16 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in names:
-        path, _, function = f"mj.cli.{COMMANDS[name]}".rpartition(".")
-        command = getattr(module := import_module(path), function)
+        title = COMMANDS[name]
+        module, _, function = _SECTIONS[title][name].partition(".")
+        command = getattr(import_module(f"mj.cli.{module}"), function)
         if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
+            for inner in command.registered_commands:
+                inner.cls = Command
+            app.add_typer(command, name=name, rich_help_panel=title)
         else:
-            parser = getattr(module, "WithArguments", None)
-            app.command(name, cls=parser, hidden=name in _FOR_HARNESSES)(command)
+            parser = WithChild if name in ("run", "exec") else Command
+            app.command(name, cls=parser, hidden=not title, rich_help_panel=title)(command)
     return app
 
 

@@ -1,10 +1,9 @@
 """`mj run` and `mj exec`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer.core import TyperCommand
 
 from mj.cli import options, terminal
 from mj.cli.options import (
@@ -15,6 +14,7 @@ from mj.cli.options import (
     OneSession,
     Refresh,
 )
+from mj.cli.parsing import refuse_stray
 
 if TYPE_CHECKING:
     from mj.reconciler.plan import Plan
@@ -27,24 +27,6 @@ NoApply = Annotated[bool, typer.Option("--no-apply", help="Use the staged files 
 CleanEnv = Annotated[
     bool, typer.Option("--clean-env", help="Start from a login shell's PATH, as on another host.")
 ]
-
-
-class WithArguments(TyperCommand):
-    """Keeps what follows `--` for the child, so that it is never taken for a session's name."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        split = args.index("--") if "--" in args else len(args)
-        ctx.meta["child"] = args[split + 1 :]
-        ctx.allow_extra_args = ctx.ignore_unknown_options = True
-        if (extra := super().parse_args(ctx, args[:split])) and not ctx.resilient_parsing:
-            ctx.fail(f"mj does not take `{extra[0]}`. What is meant for the child goes after `--`.")
-        return extra
-
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return [
-            *super().collect_usage_pieces(ctx),
-            "[-- ARGS...]" if self.name == "run" else "-- CMD...",
-        ]
 
 
 def run(
@@ -68,17 +50,17 @@ def run(
     from mj.workflows.directories import default_session
     from mj.workflows.running import Request
 
-    if sessions and sessions[1:] and not best:
-        context.fail(
-            f"mj does not take `{sessions[1]}`. What is meant for the child goes after `--`."
-        )
+    sessions = sessions or []
+    for index, word in enumerate(sessions):
+        if (index and not best) or word.startswith("-"):
+            refuse_stray(context, word, sessions[:index])
     network = options.network(offline, refresh, familiar=True)
     with options.reporting():
         project = options.open_project(context, config)
         if best:
             from mj.cli.quota import choose
 
-            name = choose(project, sessions or [], network)
+            name = choose(project, sessions, network)
         else:
             name = sessions[0] if sessions else default_session(project, Path.cwd())
         if not anywhere:

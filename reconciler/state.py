@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -67,6 +68,8 @@ class QuotaSample:
 class State:
     def __init__(self, path: Path) -> None:
         self.path = path
+        # A record's id is the hash of its body, so it has to be parsed only once.
+        self._parsed: dict[str, Any] = {}
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
@@ -123,15 +126,20 @@ class State:
             "select id, kind, profile, target, declared, status, records, settled from sessions",
             "select id, body from records",
         )
-        parts = {name: json.loads(body) for name, body in stored}
+        known = self._parsed
+        self._parsed = parts = {name: known.get(name) or json.loads(body) for name, body in stored}
+
+        @cache
+        def applied(records: str) -> tuple[Applied, ...]:
+            return tuple(
+                Applied(parts[files], **parts[rest]) for files, rest in json.loads(records)
+            )
+
         found = {}
         for session, kind, profile, target, declared, status, records, settled in rows:
             home = HomeId(session, kind)
-            applied = tuple(
-                Applied(parts[files], **parts[rest]) for files, rest in json.loads(records)
-            )
             found[home] = Recorded(
-                home, profile, target, bool(declared), status, applied, bool(settled)
+                home, profile, target, bool(declared), status, applied(records), bool(settled)
             )
         return found
 

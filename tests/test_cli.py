@@ -188,3 +188,25 @@ def test_pydantic_plugin_is_not_shown_the_config(box, batch):
     shown = box.mj("exec", "work", "--", "env", env={"PYTHONPATH": str(site)}).stdout
     assert not (box.cwd / "loaded").exists()
     assert "PYDANTIC" not in shown
+
+
+def test_help_names_no_python_type_and_cuts_no_summary(box):
+    overview = box.mj("--help").stdout
+    assert "or add them to one." in overview
+    assert "stop-hook" not in overview
+    for command in (["exec"], ["usage"], ["history"], ["harness", "install"]):
+        assert not {"<", "{"} & set(box.mj(*command, "--help").stdout)
+    assert "Did you mean 'setup'?" in box.mj("init", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "corrected"),
+    [
+        ("run work -p hi", "run work -- -p"),
+        ("run work exec", "run work -- exec"),
+        ("run -p hi", "run -- -p"),
+        ("exec work ls", "exec work -- ls"),
+    ],
+)
+def test_word_for_the_harness_is_shown_where_it_belongs(box, words, corrected):
+    assert f"mj {corrected} ..." in box.mj(*words.split(), status=2).stderr

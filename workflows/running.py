@@ -14,7 +14,6 @@ from mj.reconciler.host import locks, scan
 from mj.reconciler.host.supervisor import LEASE_DESCRIPTOR
 from mj.reconciler.hosts import Unreachable
 from mj.reconciler.logins.sync import Logins
-from mj.reconciler.loop import Loop
 from mj.reconciler.news import News
 from mj.reconciler.plan import Plan, SessionPlan
 from mj.reconciler.project import Project
@@ -103,8 +102,6 @@ def _run(
         warnings += targets.missing_guardian(project.config, entry.compiled.harness, entry.target)
     dialogue.announce(entry, warnings)
 
-    news: list[News] = []
-    loop = Loop(survey, replace(terms, on_wait=None) if request.apply else None, news.append)
     try:
         child = Child(argv, variables)
     except OSError as error:
@@ -113,6 +110,11 @@ def _run(
     except UnicodeEncodeError:  # Its own text can quote a secret.
         cause = "a variable holds a character that this locale cannot encode"
         raise fault(Rule.CANNOT_LAUNCH, cause, "Use a UTF-8 locale.") from None
+    # Loaded while the child is starting.
+    from mj.reconciler.loop import Loop
+
+    news: list[News] = []
+    loop = Loop(survey, replace(terms, on_wait=None) if request.apply else None, news.append)
     try:
         loop.start(plan)
         status = child.wait(loop.paused)
