@@ -1,21 +1,20 @@
 """The manual's configs load, and the files shipped for CI do what they say."""
 
 import re
-from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.doctor.support import skill
+from tests.manual.pages import PAGES, ROOT, blocks
 from tests.support.batch import fill
 from tests.support.sandbox import MJ, write
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CONFIGS = [
     pytest.param(block, id=f"{page.stem}-{number}")
     for page in PAGES
-    for number, block in enumerate(re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL))
+    for number, (language, block) in enumerate(blocks(page))
+    if language == "toml"
 ]
 BROKEN = '[profiles.a]\nkind = "codex"\nenabeld = true\n'
 
@@ -28,16 +27,6 @@ def test_config_in_the_manual_passes_doctor(box, config):
     for path in re.findall(r'^path = "(.*?)"', config, re.MULTILINE):
         write(box.repo / (path if "." in path else f"{path}/a/SKILL.md"), skill("a"))
     box.mj("doctor", "--ci", "--strict")
-
-
-def test_every_command_is_in_the_manual_and_every_link_leads_somewhere(box):
-    commands = re.findall(r"^  (\w+)  ", box.mj("--help").stdout.partition("Commands:")[2], re.M)
-    manual = "".join(page.read_text() for page in PAGES)
-    assert len(commands) > 10
-    assert [name for name in commands if f"mj {name}" not in manual] == []
-    for page in PAGES:
-        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
 
 
 def test_pre_commit_hook_fails_on_a_bad_config(box):
