@@ -6,6 +6,7 @@ import re
 from tests.harnesses.agents import only_staged, skill
 from tests.logins import homes
 from tests.manual.pages import DOCS, Reader, add_codex
+from tests.support.batch import fill
 from tests.support.issuer import Issuer
 from tests.support.sandbox import write
 
@@ -31,6 +32,7 @@ def test_getting_started_goes_as_it_shows(box):
 
 @only_staged
 def test_after_leaving_the_plain_agents_have_everything(box, provider, codex, claude, opencode):
+    box.cwd = fill(box.home / "src/app", {})
     reader, issuer = Reader(box), Issuer(provider)
     write(reader.config, CONFIG)
     write(reader.config.with_name("house.md"), "mark-house")

@@ -116,10 +116,9 @@ def test_lines_are_found_in_blocks_and_in_prose():
 @pytest.mark.parametrize("line", LINES)
 def test_command_line_runs(box, line):
     words = shlex.split(line)
-    code = REFUSED.get(line)
     if words[0] == "watch":
         watch_briefly(box, words)
-    elif code:
+    elif code := REFUSED.get(line):
         done = box.mj(*words, status=1)
         assert code in done.stdout + done.stderr
     else:

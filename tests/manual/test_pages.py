@@ -25,6 +25,7 @@ CONFIG, COMMANDS = DOCS / "config.md", DOCS / "commands.md"
 # The real one follows the same page in tests/harnesses.
 CODEX = """\
     #!/bin/sh
+    [ "$1" = -c ] && shift 2
     case $1 in
       --version) echo codex-cli 1.0 ;;
       mcp) printf '[mcp_servers.%s]\\ncommand = "%s"\\n' "$3" "$5" >> "$CODEX_HOME/config.toml" ;;
