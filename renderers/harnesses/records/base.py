@@ -1,9 +1,13 @@
 """Where a harness keeps its records, and what they say. Nothing here reads a file."""
 
 import hashlib
+import json
+import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
+
+from pydantic_core import from_json
 
 from mj.renderers.harnesses.records.entries import Entry
 from mj.schema.documents import Syntax
@@ -80,12 +84,12 @@ class Records:
     # Or else a SQLite database.
     database: str | None = None
 
-    # A line that holds none of these says nothing about tokens, and is not parsed.
-    usage_words: tuple[bytes, ...] = ()
+    # A line in which this finds nothing says nothing about tokens, and is not parsed.
+    usage_words: re.Pattern[bytes]
     settings_file: tuple[str, Syntax] | None = None
 
     # Likewise for the lines that hold entries.
-    entry_words: tuple[bytes, ...] = ()
+    entry_words: re.Pattern[bytes]
     # For a database: SQL for each conversation's `name`, the time it was `updated` and its `size`,
     # and for the rows of the one called :name.
     conversations_query = entries_query = ""
@@ -117,24 +121,38 @@ class Records:
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
+def parse(line: bytes) -> Table:
+    try:
+        record: Table = from_json(line, cache_strings="keys")
+    except ValueError:  # It is the faster, but takes no byte-order mark or broken character.
+        record = json.loads(line.decode("utf-8-sig", errors="replace"))
+    return record
+
+
 def key_of(*parts: object) -> int:
     digest = hashlib.blake2b(ascii(parts).encode(), digest_size=8).digest()
     return int.from_bytes(digest, signed=True)
 
 
 def counts(table: Table, *names: str) -> list[int]:
-    found = [table.get(name) or 0 for name in names]
-    if not all(type(count) is int and 0 <= count < _MAX_TOKENS for count in found):
-        raise ValueError("not a count of tokens")
+    found = []
+    for name in names:
+        count = table.get(name) or 0
+        if type(count) is not int or not 0 <= count < _MAX_TOKENS:
+            raise ValueError("not a count of tokens")
+        found.append(count)
     return found
 
 
 def lacks(table: Table, *names: str) -> bool:
-    return any(table.get(name) is None for name in names)
+    return None in map(table.get, names)
 
 
 def label(value: Any) -> str:
-    return value[:_MAX_NAME].encode(errors="replace").decode() if isinstance(value, str) else ""
+    if not isinstance(value, str):
+        return ""
+    value = value[:_MAX_NAME]
+    return value if value.isascii() else value.encode(errors="replace").decode()
 
 
 def moment(value: Any) -> float | None:
@@ -142,7 +160,7 @@ def moment(value: Any) -> float | None:
     try:
         if isinstance(value, str):
             parsed = datetime.fromisoformat(value)
-            value = parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp() * 1000
+            value = (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp() * 1000
         return value / 1000 if 0 < value / 1000 < _LAST_SECOND else None
     except MALFORMED:
         return None

@@ -1,6 +1,8 @@
 """Claude Code's transcripts."""
 
+import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from mj.renderers.harnesses.records.base import (
     Finding,
@@ -28,18 +30,23 @@ def _tokens(usage: Table) -> Tokens:
     return Tokens(*counts(usage, *_COUNTS, "output_tokens"), *for_an_hour)
 
 
+@lru_cache(16)
+def _conversation(name: str | None) -> int:
+    return key_of("claude", name)
+
+
 class ClaudeRecords(Records):
     folders = ("projects",)
-    usage_words = (b'"usage"', b'"modelUsage"')
+    usage_words = re.compile(b'"usage"|"modelUsage"')
     settings_file = ("settings.json", "json")
-    entry_words = (b'"message"',)
+    entry_words = re.compile(b'"message"')
 
     def holds_conversation(self, path: str) -> bool:
         return super().holds_conversation(path) and not path.endswith("/journal.jsonl")
 
     def usage(self, record: Table, memory: Table, setup: Setup) -> Iterator[Finding]:
         provider = label(lookup(setup.settings, "env", _URL) or setup.variables.get(_URL))
-        conversation = key_of("claude", record.get("sessionId"))
+        conversation = _conversation(label(record.get("sessionId")) or None)
         if record.get("type") == "assistant":
             memory["at"] = moment(record.get("timestamp"))
             yield from _reply(record, memory["at"], provider, conversation)

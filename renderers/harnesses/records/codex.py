@@ -1,6 +1,7 @@
 """Codex's rollouts. Old ones have running totals; new ones also have a record of each response."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -42,29 +43,26 @@ def _tokens(used: list[int]) -> Tokens:
 class CodexRecords(Records):
     folders = ("sessions", "archived_sessions")
     endings = (".jsonl", ".jsonl.zst")
-    usage_words = (b'"token_', b'"turn_context"', b'"session_meta"')
+    usage_words = re.compile(b'"token_|"turn_context"|"session_meta"')
     settings_file = ("config.toml", "toml")
-    entry_words = (
-        *(b'"response_item"', b'"turn_context"', b'"session_meta"'),
-        *(b'"FileChange"', b'"patch_apply_end"'),
+    entry_words = re.compile(
+        b'"(?:response_item|turn_context|session_meta|FileChange|patch_apply_end)"'
     )
 
     def usage(self, record: Table, memory: Table, setup: Setup) -> Iterator[Finding]:
         kind, payload = record.get("type"), table_at(record, "payload")
-        at = moment(record.get("timestamp"))
-        # Any later one is replayed from a parent.
-        if kind == "session_meta" and "thread" not in memory:
-            memory |= _thread(payload, at)
-        elif kind == "turn_context":
+        if kind == "turn_context":
             memory |= {"model": label(payload.get("model")), "turn": label(payload.get("turn_id"))}
-        name, own_from = memory.get("provider", ""), memory.get("own_from", 0)
-        provider = label(lookup(setup.settings, "model_providers", name, "base_url")) or name
-        is_own = record.get("ordinal") is None or record["ordinal"] >= own_from
-        if kind == "token_usage_record" and is_own:
-            yield from _response(payload, at, provider, memory)
+        # Any later one is replayed from a parent.
+        elif kind == "session_meta" and "thread" not in memory:
+            memory |= _thread(payload, moment(record.get("timestamp")))
+        elif kind == "token_usage_record" and _is_own(record, memory):
+            yield from _response(payload, moment(record.get("timestamp")), memory, setup)
         elif kind == "event_msg" and payload.get("type") == "token_count" and payload.get("info"):
-            found = _running_total(payload["info"], at, provider, memory)
-            yield from (finding for finding in found if is_own or isinstance(finding, Mark))
+            at, is_own = moment(record.get("timestamp")), _is_own(record, memory)
+            for finding in _running_total(payload["info"], at, memory, setup):
+                if is_own or isinstance(finding, Mark):
+                    yield finding
 
     def conversation_name(self, path: str) -> str:
         return super().conversation_name(path)[-_UUID_LENGTH:]
@@ -132,7 +130,16 @@ def _thread(meta: Table, at: float | None) -> Table:
     }
 
 
-def _response(payload: Table, at: float | None, provider: str, memory: Table) -> Iterator[Request]:
+def _is_own(record: Table, memory: Table) -> bool:
+    return record.get("ordinal") is None or record["ordinal"] >= memory.get("own_from", 0)
+
+
+def _provider(memory: Table, setup: Setup) -> str:
+    name: str = memory.get("provider", "")
+    return label(lookup(setup.settings, "model_providers", name, "base_url")) or name
+
+
+def _response(payload: Table, at: float | None, memory: Table, setup: Setup) -> Iterator[Request]:
     usage, total = payload["usage"], counts(table_at(payload, "thread_token_usage"), *_COUNTS)
     counted_as_total = not memory.get("has_responses") and total == memory.get("total")
     memory["has_responses"] = True
@@ -141,12 +148,10 @@ def _response(payload: Table, at: float | None, provider: str, memory: Table) ->
         key = key_of("codex", payload.get("response_id"), payload.get("turn_id"), total)
         model = label(payload.get("model")) or memory.get("model", "")
         tokens, partial = _tokens(counts(usage, *_COUNTS)), lacks(usage, _COUNTS[0], _COUNTS[-1])
-        yield Request(key, at, model, provider, tokens, partial=partial)
+        yield Request(key, at, model, _provider(memory, setup), tokens, partial=partial)
 
 
-def _running_total(
-    info: Table, at: float | None, provider: str, memory: Table
-) -> Iterator[Finding]:
+def _running_total(info: Table, at: float | None, memory: Table, setup: Setup) -> Iterator[Finding]:
     total, before = counts(info["total_token_usage"], *_COUNTS), memory.get("total", [0] * 4)
     if total == before:
         return
@@ -163,7 +168,7 @@ def _running_total(
         key_of("codex", turn if len(turn) == _UUID_LENGTH else (thread or at, turn), total),
         at,
         memory.get("model", ""),
-        provider,
+        _provider(memory, setup),
         _tokens(used),
         rank=not parent,
         echoes=(key_of(parent, total), memory["started"]) if parent else None,

@@ -1,5 +1,6 @@
 """Kimi Code's wire logs, one for each agent of a conversation."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,9 +25,9 @@ _COUNTS = ("inputOther", "inputCacheRead", "inputCacheCreation", "output")
 class KimiRecords(Records):
     folders = ("sessions",)
     endings = ("/wire.jsonl",)
-    usage_words = (b'"usage.record"', b'"step.')
+    usage_words = re.compile(rb'"usage\.record"|"step\.')
     settings_file = ("config.toml", "toml")
-    entry_words = (b'"context.append_', b'"profile.bind"')
+    entry_words = re.compile(rb'"context\.append_|"profile\.bind"')
 
     def usage(self, record: Table, memory: Table, setup: Setup) -> Iterator[Finding]:
         event = table_at(record, "event")

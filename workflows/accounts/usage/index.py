@@ -35,6 +35,14 @@ on conflict (conversation, model) do update set (at, {TOKENS}, stale) = (
   excluded.cache_write_1h, true)
 where (excluded.output, excluded.input) > (output, input)
 """
+_MEMBER = "insert or ignore into members values (?, ?)"
+_STALE = "update tallies set stale = true where conversation = ?"
+FILE = "replace into files values (?, ?, ?, ?, ?, ?, ?)"
+_BATCH = 5000
+
+Values = tuple[object, ...]
+# Statements, each with the rows for it.
+Batch = dict[str, list[Values]]
 
 
 def path_of(project: Project) -> Path:
@@ -76,31 +84,50 @@ def _migrate(database: sqlite3.Connection, path: Path) -> None:
         migrations.apply(Database(database, execute_plugins=False))
 
 
-def store(
-    database: sqlite3.Connection, row: Recorded, findings: Iterable[Finding], written: float
-) -> None:
+def batches(row: Recorded, findings: Iterable[Finding], written: float) -> Iterator[Batch]:
     """`written` is the time of the findings that have none. Storing one again changes nothing."""
-    conversations = set()
-    for found in findings:
-        at = found.at or written
-        if isinstance(found, Mark):
-            database.execute(_MARK, (found.key, at))
-        elif any(found.tokens):
-            whose = (row.id.session, row.profile, found.model, without_secrets(found.provider))
-            spent = (at, *whose, *found.tokens)
-            if isinstance(found, Tally):
-                database.execute(_TALLY, (found.conversation, found.family, *spent))
-            else:
-                _store_request(database, found, spent)
-                conversations.add(found.conversation)
-    database.executemany(
-        "update tallies set stale = true where conversation = ?", zip(conversations)
-    )
+    session, profile, batch = row.id.session, row.profile, _Rows()
+    try:
+        for number, found in enumerate(findings, 1):
+            at = found.at or written
+            if isinstance(found, Mark):
+                batch.marks.append((found.key, at))
+            elif any(found.tokens):
+                provider = without_secrets(found.provider)
+                batch.add(found, (at, session, profile, found.model, provider, *found.tokens))
+            if number % _BATCH == 0:
+                yield batch.by_statement()
+                batch = _Rows()
+    except OSError:
+        # What stands before the damage counts.
+        yield batch.by_statement()
+        raise
+    yield batch.by_statement()
 
 
-def _store_request(database: sqlite3.Connection, found: Request, spent: tuple[object, ...]) -> None:
-    echoes = found.echoes or (None, None)
-    database.execute(_REQUEST, (found.key, *spent, found.rank, found.partial, *echoes))
-    if found.conversation is not None:
-        member = (found.conversation, found.key)
-        database.execute("insert or ignore into members values (?, ?)", member)
+class _Rows:
+    def __init__(self) -> None:
+        self.marks: list[Values] = []
+        self.tallies: list[Values] = []
+        self.requests: list[Values] = []
+        self.members: set[Values] = set()
+
+    def add(self, found: Request | Tally, spent: Values) -> None:
+        if isinstance(found, Tally):
+            self.tallies.append((found.conversation, found.family, *spent))
+            return
+        echoes = found.echoes or (None, None)
+        # sqlite3 is slow to bind a bool.
+        self.requests.append((found.key, *spent, int(found.rank), int(found.partial), *echoes))
+        if found.conversation is not None:
+            self.members.add((found.conversation, found.key))
+
+    def by_statement(self) -> Batch:
+        batch = {
+            _MARK: self.marks,
+            _TALLY: self.tallies,
+            _REQUEST: self.requests,
+            _MEMBER: list(self.members),
+            _STALE: list({member[:1] for member in self.members}),
+        }
+        return {statement: rows for statement, rows in batch.items() if rows}

@@ -17,7 +17,7 @@ from mj.reconciler.project import Project
 from mj.reconciler.state import Recorded
 from mj.reconciler.transcripts import Bookmark
 from mj.renderers.harnesses.records import records_for
-from mj.renderers.harnesses.records.base import MALFORMED, Records, moment
+from mj.renderers.harnesses.records.base import MALFORMED, Records, moment, parse
 from mj.renderers.harnesses.records.entries import Entry
 from mj.schema.values import Table
 from mj.workflows.seats.memory.index import spaced, storable
@@ -214,9 +214,9 @@ def _read(database: sqlite3.Connection, home: str, source: _Source, since: float
                 bookmark = Bookmark()
                 writer.start_again()
             for line, ended in bookmark.read_on(file, source.path):
-                if ended and any(map(line.__contains__, source.layout.entry_words)):
+                if ended and source.layout.entry_words.search(line):
                     with suppress(*MALFORMED):
-                        writer.add(transcripts.parse(line))
+                        writer.add(parse(line))
     progress = json.dumps([vars(bookmark), writer.memory, writer.count])
     update = "update conversations set stamp = ?, progress = ? where id = ?"
     database.execute(update, (source.stamp, progress, held["id"]))
