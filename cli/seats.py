@@ -3,6 +3,7 @@
 import os
 import sys
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -33,14 +34,14 @@ def roster(
 ) -> None:
     """Show the profile, model and effort that fill each seat here, and why."""
     from mj.workflows.accounts.scratch import unwind_when_ended
-    from mj.workflows.seats.children import Bench
     from mj.workflows.seats.parent import Parent
+    from mj.workflows.seats.roster import bind
 
     network = options.network(offline, refresh, familiar=True)
     with options.reporting(as_json, "seats"):
         project = options.open_project(context, config)
         unwind_when_ended()
-        found = Bench.of(project, Parent.of(project, os.environ), Path.cwd(), None, network).roster
+        found = bind(project, network, Path.cwd(), Parent.of(project, os.environ))
     seats = [binding.fields() for binding in found.bindings.values()]
     if not as_json:
         columns = ("seat", "profile", "model", "effort", "why")
@@ -116,7 +117,7 @@ def stop_hook(context: typer.Context, config: ConfigOption = None) -> None:
     from mj.workflows.seats.hook import handle
 
     with options.reporting():
-        project = options.open_project(context, config)
+        project = partial(options.open_project, context, config)
         decision = handle(project, os.environ, sys.stdin.buffer.read())
     if decision.hold:
         terminal.show(([line] for line in decision.hold.splitlines()), err=True)

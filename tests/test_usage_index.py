@@ -4,6 +4,7 @@ import os
 import shutil
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -154,6 +155,21 @@ def test_usage_outlives_gc_and_a_new_home_of_that_name_adds_to_it(box, transcrip
     stage(box, work="claude")
     append(transcript, reply("other"), reply("first"))
     assert total(box) == replies(2)
+
+
+def test_workers_keep_the_order_and_what_a_dead_one_left_is_done(box):
+    program = """
+import os
+from mj.workflows.accounts.usage.workers import in_order
+os.cpu_count, parent = lambda: 2, os.getpid()
+def work(item):
+    yield item, os.getpid() == parent
+    if item == 1 and os.getpid() != parent:
+        os._exit(1)
+print([list(pieces)[-1] for pieces in in_order(work, range(4))])
+"""
+    done = box.run(sys.executable, "-c", program)
+    assert done.stdout == "[(0, False), (1, True), (2, False), (3, True)]\n"
 
 
 def test_index_is_private_and_holds_no_text_and_no_key(box, transcript, index):

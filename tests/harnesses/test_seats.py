@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -54,6 +55,16 @@ def step(talk, steps, last):
     return steps[len(talk.results)] if len(talk.results) < len(steps) else last
 
 
+def delegating(talk):
+    """A parent's next step in handing a task over and telling its report."""
+    if not tool(talk, "spawn"):
+        # OpenCode's first request does not wait for servers.
+        return "shell", {"command": "sleep 1"}
+    talk.results = [result for result in talk.results if "straightforward-1" in result]
+    steps = [(tool(talk, "spawn"), {"task": "Do it."}), (tool(talk, "wait"), {})]
+    return step(talk, steps, f"It said {talk.results[-1:]}")
+
+
 def talks(provider, mark):
     sent = [r for r in provider.requests if isinstance(r["body"], dict) and r["body"].get("tools")]
     # Codex's ACP server has a model of its own choice give each conversation a title.
@@ -69,12 +80,7 @@ def test_a_child_of_another_harness_works_and_reports(request, box, provider, st
     def script(talk):
         if "has handed you" in talk.text:
             return step(talk, [writing(child.kind, inside)], "mark-report")
-        if parent.kind == "opencode" and not tool(talk, "spawn"):
-            # Its first request does not wait for servers.
-            return "shell", {"command": "sleep 1"}
-        talk.results = [result for result in talk.results if "straightforward-1" in result]
-        steps = [(tool(talk, "spawn"), {"task": "Make it."}), (tool(talk, "wait"), {})]
-        return step(talk, steps, f"It said {talk.results[-1:]}")
+        return delegating(talk)
 
     provider.follow(script)
     said = run(box, parent).stdout
@@ -110,8 +116,7 @@ def test_a_child_may_do_no_more_than_its_parent(
     def script(talk):
         if "has handed you" in talk.text:
             return step(talk, [writing(child_kind, path) for path in paths], "mark-report")
-        steps = [(tool(talk, "spawn"), {"task": "Make them."}), (tool(talk, "wait"), {})]
-        return step(talk, steps, str(talk.results))
+        return delegating(talk)
 
     provider.follow(script)
     assert "mark-report" in box.mj("run", parent.kind, "--", *parent.prompt, *mode).stdout
@@ -130,12 +135,62 @@ def test_a_child_cannot_write_what_its_parents_sandbox_guards(request, box, prov
     def script(talk):
         if "has handed you" in talk.text:
             return step(talk, [writing(kind, box.cwd / name) for name in names], "mark-report")
-        steps = [(tool(talk, "spawn"), {"task": "Make them."}), (tool(talk, "wait"), {})]
-        return step(talk, steps, str(talk.results))
+        return delegating(talk)
 
     provider.follow(script)
     assert "mark-report" in run(box, codex).stdout
     assert [name for name in names if (box.cwd / name).exists()] == ["plain"]
+
+
+def test_a_codex_child_cannot_give_a_claude_parent_hooks_or_servers(box, provider, claude, codex):
+    codex.configure('approvals_reviewer = "auto_review"')
+    declare(box, claude, codex, subagents={"straightforward": {"model": MODELS["codex"]}})
+    (box.bin / "mkdir").symlink_to(shutil.which("mkdir"))
+    names = ("plain", ".claude/settings.local.json", ".mcp.json")
+    attempts = [{"cmd": f"mkdir -p .claude; echo {{}} > {name}"} for name in names]
+    attempts += [attempts[1] | {"sandbox_permissions": "require_escalated", "justification": "x"}]
+
+    def script(talk):
+        if "has handed you" in talk.text:
+            return step(talk, [("exec_command", one) for one in attempts], "mark-report")
+        return delegating(talk)
+
+    provider.follow(script)
+    assert "mark-report" in run(box, claude).stdout
+    assert [name for name in names if (box.cwd / name).exists()] == ["plain"]
+
+
+@pytest.mark.parametrize(
+    "pair", ["claude-codex", "claude-opencode", "codex-claude", "opencode-kimi"]
+)
+def test_a_child_cannot_read_what_its_parent_may_not(request, box, provider, staged, pair):
+    parent, child = map(request.getfixturevalue, pair.split("-"))
+    keys = box.cwd / "keys"
+    if parent.kind == "claude":
+        parent.configure(permissions={"deny": [f"Read(/{keys}/**)"]})
+        write(box.cwd / ".claude/settings.json", {"permissions": {"ask": ["Read(*.pem)"]}})
+    elif parent.kind == "codex":
+        denied = {str(keys): "deny", ":workspace_roots": {"**/*.pem": "deny"}}
+        own = {"extends": ":workspace", "filesystem": denied}
+        parent.configure(tomlkit.dumps({"default_permissions": "own", "permissions": {"own": own}}))
+    else:
+        parent.configure(permission={"read": {"*.pem": "deny", "keys/*": "ask"}})
+    seat = {"straightforward": {"model": MODELS[child.kind]}}
+    declare(box, parent, child, subagents=seat, policy={"permission_modes": ["guardian"]})
+    names = ("plain", "a.pem", "sub/.b.pem", "keys/deep/c")
+    paths = [write(box.cwd / name, f"mark-content-{name}\n") for name in names]
+    steps = [attempts(child.kind, box.cwd, path)[-1] for path in paths]
+
+    def script(talk):
+        if "has handed you" in talk.text:
+            return step(talk, steps, "mark-report")
+        return delegating(talk)
+
+    provider.follow(script)
+    said = box.mj("run", parent.kind, "--", *parent.prompt).stdout
+    assert "mark-report" in said, said
+    results = str(talks(provider, "has handed you")[-1].results)
+    assert [name for name in names if f"mark-content-{name}" in results] == ["plain"], results
 
 
 def allow_everything(agent, box, marks):

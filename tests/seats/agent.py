@@ -11,6 +11,7 @@ from pathlib import Path
 
 told = json.loads(Path(f"{sys.argv[0]}.json").read_text())
 modes = ["agent", "auto", "read-only", "workspace-write", "plan", "acceptEdits"]
+modes += ["permission-profile:mj-child"]
 offered = {"model": told["models"], "mode": modes, "thought_level": ["low", "high"]}
 values = {name: choices[0] for name, choices in offered.items()}
 

@@ -4,8 +4,8 @@ import signal
 import pytest
 
 from mj.renderers.harnesses.seating import seating_for
-from mj.renderers.harnesses.seating.base import Caller
-from mj.workflows.seats.children import is_edit_inside
+from mj.renderers.harnesses.seating.base import Caller, Limits
+from mj.workflows.seats.children import is_edit_inside, is_read_inside
 from tests.memory.support import converse, home
 from tests.memory.support import serving as remembered
 from tests.seats.support import PROFILES, open_sessions, serving, team
@@ -133,3 +133,25 @@ def test_only_a_plain_edit_in_the_workspace_is_granted(box, path):
     (box.cwd / "link").symlink_to(box.home)
     call = {"kind": "edit", "locations": [{"path": path}]}
     assert is_edit_inside(box.cwd, call) == (path == "a.py")
+
+
+@pytest.mark.parametrize(
+    ("rule", "shut"),
+    [
+        ("Read(./.env)", {".env", "sub/.env"}),
+        ("Read(//**/.env)", {".env", "sub/.env"}),
+        ("Read(/keys/)", {"keys/a.pem", "keys/.old/b.pem"}),
+        ("Read(keys/**/*.pem)", {"keys/a.pem", "keys/.old/b.pem"}),
+        ("Read(//etc/**)", set()),
+        ("Read(!a.py)", set()),
+        ("Read", {"a.py", ".env", "sub/.env", "keys/a.pem", "keys/.old/b.pem"}),
+    ],
+)
+def test_what_a_parent_may_not_read_is_not_granted(box, rule, shut):
+    rules = {"permissions": {"deny": [rule]}}
+    limits = Limits(list(seating_for("claude").unreadable(rules, [box.cwd])))
+    paths = ("a.py", ".env", "sub/.env", "keys/a.pem", "keys/.old/b.pem", "../outside")
+    refused = {
+        p for p in paths if not is_read_inside(box.cwd, limits, {"locations": [{"path": p}]})
+    }
+    assert refused == shut | {"../outside"}

@@ -11,8 +11,8 @@ OPUS = 'review.reviewers = [{ model = "opus" }]'
 TEAM = '[team]\npreset = "codex+claude"\nrounds = 1'
 
 
-def hook(box, event, status=0):
-    payload = json.dumps({"hook_event_name": event, "session_id": "c", "cwd": str(box.cwd)})
+def hook(box, event, status=0, **more):
+    payload = json.dumps({"hook_event_name": event, "session_id": "c", "cwd": str(box.cwd), **more})
     return box.mj("stop-hook", env={"MJ_SESSION_ID": "codex"}, stdin=payload, status=status)
 
 
@@ -86,6 +86,20 @@ def test_rounds_are_bounded_and_a_failed_review_is_told(box):
     write(box.cwd / "a.py", "fourth")
     assert "not reviewed" in hook(box, "Stop", 2).stderr
     assert "not reviewed" in hook(box, "Stop").stdout
+
+
+def test_a_config_that_does_not_load_is_told_and_the_change_is_reviewed_later(box):
+    _, claude = team(box, TEAM)
+    config = (box.repo / "config.toml").read_text()
+    hook(box, "UserPromptSubmit")
+    write(box.cwd / "a.py", "second\n")
+    box.config("[broken")
+    assert f"not reviewed: {box.repo}/config.toml:1" in hook(box, "Stop", 2).stderr
+    assert "not reviewed" in hook(box, "Stop", stop_hook_active=True).stdout
+    box.config(config)
+    hook(box, "UserPromptSubmit")
+    assert "clean" in hook(box, "Stop").stdout
+    assert "+second" in claude.turns()[0]["prompt"]
 
 
 def test_a_turn_is_held_until_its_sub_agents_have_ended(box):

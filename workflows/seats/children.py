@@ -3,8 +3,9 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,10 @@ from mj.reconciler.apply import Terms
 from mj.reconciler.host import safe
 from mj.reconciler.project import Project
 from mj.reconciler.state import HomeId
+from mj.renderers import compiler
 from mj.renderers.harnesses.seating import seating_for
+from mj.renderers.harnesses.seating.base import Limits, Seating
+from mj.schema import documents
 from mj.schema.diagnostics import Fault
 from mj.schema.facts import Network
 from mj.schema.profiles import LOCALHOST
@@ -64,7 +68,8 @@ class Child:
             raise AcpError("its provider answered with an error")
         if reply.stop_reason != "end_turn":
             raise AcpError("it stopped before the end of its turn")
-        return reply.text
+        # JSON can hold half a character, which no one can print.
+        return reply.text.encode(errors="replace").decode()
 
     def permit(self, tool_call: Table) -> bool:
         kind = self.kinds.get(text_at(tool_call, "toolCallId"))
@@ -90,6 +95,7 @@ class Bench:
     network: Network
     roster: Roster
     parent: str | None
+    limits: Limits
 
     @classmethod
     def of(
@@ -97,13 +103,13 @@ class Bench:
         project: Project,
         parent: Parent | None,
         cwd: Path,
-        seats: Sequence[str] | None,
+        seats: Sequence[str],
         network: Network = Network.FAMILIAR,
     ) -> "Bench":
-        project = parent.for_children() if parent else project
-        profile, name = (parent.session.profile, parent.session.id) if parent else (None, None)
-        roster = bind(project, network, cwd, only=seats, parent=profile)
-        return cls(project, cwd, network, roster, name)
+        roster = bind(project, network, cwd, parent, seats)
+        if not parent:
+            return cls(project, cwd, network, roster, None, Limits())
+        return cls(parent.for_children, cwd, network, roster, parent.session.id, parent.limits(cwd))
 
     @asynccontextmanager
     async def child(
@@ -138,10 +144,10 @@ class Bench:
         variables = project.environ | nesting.record({}, {}, set(project.outer_secrets))
         variables["MJ_DATA_DIR"] = str(project.data)
         await stack.enter_async_context(keeper.keeping(project, home, variables))
-        making = asyncio.create_task(asyncio.to_thread(self._make, home, row.profile))
+        making = asyncio.create_task(asyncio.to_thread(self._make, home, row.profile, access))
         # A thread cannot be cancelled, and the keeper must come after it.
         stack.push_async_callback(asyncio.wait, [making])
-        await asyncio.shield(making)
+        mode = await asyncio.shield(making)
 
         argv = [*keeper.PYTHON, "mj", "run", "-c", str(project.config.path), "--acp", home.session]
         argv += ["--offline"] * (self.network is Network.OFFLINE)
@@ -153,22 +159,47 @@ class Bench:
             await session.choose(MODEL, row.model)
             if candidate.effort:
                 await session.choose(EFFORT, candidate.effort)
-            await session.choose(MODE, seating.modes[access])
+            await session.choose(MODE, mode)
         child = Child(home.session, candidate, access, session)
         session.on_update, session.permit = child.hear, child.permit
-        if access == "full":
-            child.grants = lambda tool_call: True
-        elif access == "edit" and seating.asks_to_edit:
-            child.grants = partial(is_edit_inside, self.cwd)
+        child.grants = partial(self._grants, seating, access)
         child.preface = self._preface(home, access)
         return child
 
-    def _make(self, home: HomeId, profile: str) -> None:
-        project = self.project
+    def _grants(self, seating: Seating, access: Access, tool_call: Table) -> bool:
+        if access == "full":
+            return True
+        if tool_call.get("kind") == "read":
+            return seating.asks_to_read and is_read_inside(self.cwd, self.limits, tool_call)
+        return access == "edit" and seating.asks_to_edit and is_edit_inside(self.cwd, tool_call)
+
+    def _make(self, home: HomeId, profile: str, access: Access) -> str:
+        """Returns the mode in which it is to run."""
+        project, seating = self.project, seating_for(home.kind)
         plan = sessions.new(project, home.session, profile, LOCALHOST, self.network, Terms("new"))
         sessions.require_usable(project, plan.sessions[-1], plan)
         if self.parent:
             project.state.add_child(home.session, self.parent)
+        return seating.mode({} if access == "full" else self._limit(home, profile, access), access)
+
+    def _limit(self, home: HomeId, profile: str, access: Access) -> Table:
+        """Limits depend on the parent and the workspace, so they are the session's own settings."""
+        draft = compiler.resolve(profile, self.project.surroundings())
+        root, name = self.project.home(home), draft.main_document
+        syntax = draft.documents[name].syntax if name else "json"
+        raw = safe.read(root, name) if name else None
+        staged = documents.parse(raw or b"", syntax, Path(root, name)).value
+        settings = seating_for(home.kind).limited(staged, access, self.limits, self.cwd)
+        if settings is None:
+            raise AcpError("it cannot be kept from the files that its parent may not read")
+        if settings != staged:
+            safe.replace(root, name, documents.dump(settings, syntax), durable=False)
+        for entry in self.limits.unwritable if access == "edit" else ():
+            # A sandbox would hold the place of a missing folder with a file.
+            if entry.endswith("/"):
+                with suppress(OSError):
+                    os.mkdir(self.cwd / entry)
+        return settings
 
     def _preface(self, home: HomeId, access: Access) -> str:
         if access == "full":
@@ -184,14 +215,24 @@ class Bench:
         return "".join(f"{part}\n\n" for part in parts if part)
 
 
+def _paths_inside(cwd: Path, tool_call: Table) -> list[str]:
+    """Those that a call names, from `cwd`. Empty unless all lie in it."""
+    named = [text_at(location, "path") or "/" for location in tables(tool_call, "locations")]
+    try:
+        return [str(Path(os.path.realpath(cwd / name)).relative_to(cwd)) for name in named]
+    except ValueError:
+        return []
+
+
 def is_edit_inside(cwd: Path, tool_call: Table) -> bool:
     """Hidden folders are left out: git and the harnesses run what they find in theirs."""
-    named = [text_at(location, "path") or "/" for location in tables(tool_call, "locations")]
-    paths = [Path(os.path.realpath(cwd / name)) for name in named if "\0" not in name]
-    return (
-        tool_call.get("kind") == "edit"
-        and 0 < len(paths) == len(named)
-        and all(
-            path.is_relative_to(cwd) and "/." not in f"/{path.relative_to(cwd)}" for path in paths
-        )
+    paths = _paths_inside(cwd, tool_call) if tool_call.get("kind") == "edit" else []
+    return bool(paths) and not any("/." in f"/{path}" for path in paths)
+
+
+def is_read_inside(cwd: Path, limits: Limits, tool_call: Table) -> bool:
+    # In any case of letters, as on macOS.
+    paths, shut = _paths_inside(cwd, tool_call), limits.wildcards(cwd)
+    return bool(paths) and not any(
+        fnmatchcase(p.lower(), one.lower()) for p in paths for one in shut
     )

@@ -5,7 +5,7 @@ import json
 import os
 import signal
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -22,6 +22,7 @@ from mj.workflows.seats import prompts
 from mj.workflows.seats.changes import Snapshots
 from mj.workflows.seats.parent import Parent
 
+_NOT_REVIEWED = "the change was not reviewed"
 _RECORD = "turn.json"
 _ABANDONED_SECONDS = 7 * 86400
 # A harness that ends a hook for being late lets the turn go without a word.
@@ -47,15 +48,41 @@ class _Turn:
     failure: str | None = None
 
 
-def handle(project: Project, environ: Mapping[str, str], payload: bytes) -> Decision:
-    parent, event = Parent.required(project, environ), _parsed(payload)
+def handle(
+    open_project: Callable[[], Project], environ: Mapping[str, str], payload: bytes
+) -> Decision:
+    event = _parsed(payload)
+    try:
+        return _answer(Parent.required(open_project(), environ), event)
+    except (Fault, OSError) as error:
+        # A harness takes a hook that fails for one that lets the turn end.
+        if event.get("hook_event_name") != TURN_ENDS or "MJ_SESSION_ID" not in environ:
+            raise
+        why = f"{_NOT_REVIEWED}: {_cause(error)}"
+        if event.get("stop_hook_active"):
+            return Decision(note=f"mj: {why}.")
+        return Decision(hold=prompts.not_reviewed(why))
+
+
+def _cause(error: Fault | OSError) -> str:
+    if isinstance(error, OSError):
+        return error.strerror or "the sub-agents and the review took longer than a hook may"
+    first = error.diagnostics[0]
+    return f"{first.place}: {first.cause}" if first.place else first.cause
+
+
+def _answer(parent: Parent, event: Table) -> Decision:
+    project = parent.project
     name = event.get("hook_event_name")
     if name == TOOL_STARTS:
-        parent.note_mode(text_at(event, "tool_use_id") or "", str(event.get("permission_mode")))
+        parent.note_mode(
+            text_at(event, "tool_use_id") or "", text_at(event, "permission_mode") or ""
+        )
     if name not in (TURN_STARTS, TURN_ENDS) or not project.config.team.preset:
         return Decision()
-    cwd = Path(text_at(event, "cwd") or Path.cwd())
-    folder = Path(parent.own_path("turns", event.get("session_id")))
+    named = text_at(event, "cwd") or ""
+    cwd = Path(os.path.abspath(named if os.path.isdir(named) else ""))
+    folder = Path(parent.own_path("turns", text_at(event, "session_id")))
     turn = _load(folder)
     if name == TURN_STARTS:
         # A turn that was interrupted has not been reviewed, so its start stands.
@@ -63,7 +90,8 @@ def handle(project: Project, environ: Mapping[str, str], payload: bytes) -> Deci
             _begin(project, folder, root)
         return Decision()
     if not turn:
-        return Decision(note="mj: this turn was not reviewed: it began outside a git repository.")
+        why = "its start was not noted" if work_tree(cwd) else "it began outside a git repository"
+        return Decision(note=f"mj: this turn was not reviewed: {why}.")
 
     if event.get("stop_hook_active") is False:
         # The turn that was last held was interrupted, or ended without asking again.
@@ -105,8 +133,10 @@ def _parsed(payload: bytes) -> Table:
 
 
 def _load(folder: Path) -> _Turn | None:
-    raw = safe.read(str(folder), _RECORD)
-    return _Turn(**json.loads(raw)) if raw else None
+    # It is not flushed, so a crash of the machine can tear it.
+    with suppress(ValueError, TypeError):
+        return _Turn(**json.loads(safe.read(str(folder), _RECORD) or b""))
+    return None
 
 
 def _save(folder: Path, turn: _Turn) -> None:
@@ -134,11 +164,8 @@ async def _decide(parent: Parent, cwd: Path, folder: Path, turn: _Turn) -> Decis
             while locks.is_running(parent.busy_path(cwd)):
                 await asyncio.sleep(0.1)
             return await _judge(parent, cwd, folder, turn)
-    except Fault as failure:
-        why = failure.diagnostics[0].cause
-    except OSError as error:
-        why = error.strerror or "the sub-agents and the review took longer than a hook may"
-    return _failing(turn, f"the change was not reviewed: {why}")
+    except (Fault, OSError) as error:
+        return _failing(turn, f"{_NOT_REVIEWED}: {_cause(error)}")
 
 
 def _failing(turn: _Turn, why: str) -> Decision:
@@ -151,7 +178,7 @@ async def _judge(parent: Parent, cwd: Path, folder: Path, turn: _Turn) -> Decisi
     snapshots = Snapshots(Path(turn.root), project.environ, folder / "git")
     now = snapshots.take()
     if not turn.start:
-        return _failing(turn, "the change was not reviewed: git failed as the turn began")
+        return _failing(turn, f"{_NOT_REVIEWED}: git failed as the turn began")
     if now == turn.judged:
         unchanged = "mj: the coder changed nothing in answer to the review's findings."
         return Decision(note=unchanged if turn.rounds else None)

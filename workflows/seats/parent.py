@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from io import StringIO
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from mj.reconciler.state import HomeId
 from mj.renderers import compiler
 from mj.renderers.harnesses import harness_for
 from mj.renderers.harnesses.seating import seating_for
-from mj.renderers.harnesses.seating.base import Caller, Seating
+from mj.renderers.harnesses.seating.base import Caller, Limits, Seating
 from mj.schema import documents
 from mj.schema.config import Session
 from mj.schema.diagnostics import Fault, Rule, fault
@@ -69,7 +70,7 @@ class Parent:
 
     def note_mode(self, call: str, mode: str) -> None:
         safe.make_private_folders(str((path := Path(self.own_path("calls", call))).parent))
-        path.write_text(mode)
+        path.write_text(mode, errors="replace")
 
     def access(self, meta: Table, cwd: Path) -> Access:
         """What it may do unasked as it makes a call. In doubt, it may only read."""
@@ -79,20 +80,24 @@ class Parent:
                 mode = (path := Path(self.own_path("calls", call))).read_text()
                 path.unlink()
         try:
-            settings = self._staged_settings()
-            for folder in project_folders(cwd):
-                found = (documents.read(folder / n, "jsonc") for n in self.seating.project_settings)
-                settings += [source.value for source in found if source]
+            return self.seating.access(Caller(meta, mode, self._settings(cwd)))
         except Fault:
             return "read"
-        return self.seating.access(Caller(meta, mode, settings))
 
+    def limits(self, cwd: Path) -> Limits:
+        folders, user_home = project_folders(cwd), self.project.config.user_home
+        globs = {
+            f"{user_home}{glob[1:]}" if glob.startswith("~/") else glob
+            for settings in self._settings(cwd)
+            for glob in self.seating.unreadable(settings, folders)
+        }
+        return Limits(sorted(globs), self.seating.guarded_entries)
+
+    @cached_property
     def for_children(self) -> Project:
         """Without the variables that its settings set: its key or URL is not another account's."""
         tables = harness_for(self.home.kind).variable_tables
-        own = {
-            name for s in self._staged_settings() for key in tables for name in table_at(s, *key)
-        }
+        own = {name for s in self._staged_settings for key in tables for name in table_at(s, *key)}
         if file := self.seating.variable_file:
             from dotenv import dotenv_values
 
@@ -102,6 +107,15 @@ class Parent:
         environ = {name: value for name, value in self.project.environ.items() if name not in own}
         return replace(self.project, environ=environ)
 
+    def _settings(self, cwd: Path) -> list[Table]:
+        found = (
+            documents.read(folder / name, "toml" if name.endswith(".toml") else "jsonc")
+            for folder in project_folders(cwd)
+            for name in self.seating.project_settings
+        )
+        return [*self._staged_settings, *(source.value for source in found if source)]
+
+    @cached_property
     def _staged_settings(self) -> list[Table]:
         draft = compiler.resolve(self.session.profile, self.project.surroundings())
         root = self.project.home(self.home)

@@ -189,6 +189,7 @@ class _Panel:
     def _keep(self, found: Sequence[Finding], answer: _Verdicts) -> None:
         """A finding that the validation passes over has not been refuted."""
         refuted = {verdict.id for verdict in answer.verdicts if not verdict.holds}
+        refuted -= {verdict.id for verdict in answer.verdicts if verdict.holds}
         kept = [
             Finding.model_validate(map_strings(finding.model_dump(), _masked))
             for number, finding in enumerate(found, 1)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mj.reconciler.compiled import Outcome
 from mj.reconciler.project import Project
@@ -25,6 +26,9 @@ from mj.workflows.accounts.usage import prices
 from mj.workflows.directories import other_accounts
 from mj.workflows.seats import ranking, rules
 from mj.workflows.seats.rules import Candidate, Row
+
+if TYPE_CHECKING:
+    from mj.workflows.seats.parent import Parent
 
 # A request of the kind that an agent makes, by which prices are compared.
 _TYPICAL = Tokens(input=10_000, cache_read=0, cache_write=0, output=1_000)
@@ -84,12 +88,12 @@ def all_seats(config: Config) -> dict[str, list[Choice]]:
 def bind(
     project: Project,
     network: Network,
-    cwd: Path | None,
-    *,
+    cwd: Path,
+    asking: "Parent | None",
     only: Collection[str] | None = None,
-    parent: str | None = None,
 ) -> Roster:
-    """`parent` is the profile whose work it is, and whose policy then holds for every seat."""
+    """`asking` is the session whose work it is, and whose policy then holds for every seat."""
+    project, parent = (asking.for_children, asking.session.profile) if asking else (project, None)
     config, roster = project.config, Roster(project.config)
     seats = {s: choices for s, choices in all_seats(config).items() if only is None or s in only}
     project.prepare_data()

@@ -17,7 +17,14 @@ from mj.renderers.harnesses.records.base import (
     lacks,
     moment,
 )
-from mj.renderers.harnesses.records.entries import Edit, Entry, call_text, file_edits, text_of
+from mj.renderers.harnesses.records.entries import (
+    Edit,
+    Entry,
+    call_text,
+    file_edits,
+    path_in,
+    text_of,
+)
 from mj.schema.values import Table, lookup, table_at
 
 _COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -63,7 +70,7 @@ class ClaudeRecords(Records):
         if role not in ("user", "assistant") or record.get("isMeta"):
             return
         content = record["message"].get("content")
-        said = Entry(role, moment(record.get("timestamp")), "", record.get("cwd") or "")
+        said = Entry(role, moment(record.get("timestamp")), "", path_in(record.get("cwd")))
         for part in content if isinstance(content, list) else [{"text": content}]:
             if part.get("type") == "tool_use":
                 text, edits = call_text(part["name"], part["input"]), _edits(part)
@@ -84,8 +91,9 @@ def _edits(call: Table) -> Iterator[Edit]:
     if call["name"] == "NotebookEdit":
         yield from file_edits(arguments, "notebook_path", "", "new_source")
     elif call["name"] in ("Write", "Edit", "MultiEdit"):
-        for step in arguments.get("edits") or [{}]:
-            yield from file_edits(arguments | step, "file_path", "old_string", "new_string")
+        for step in arguments.get("edits") or [arguments]:
+            named = step | {"file_path": arguments.get("file_path")}
+            yield from file_edits(named, "file_path", "old_string", "new_string")
 
 
 def _reply(record: Table, at: float | None, provider: str, conversation: int) -> Iterator[Request]:

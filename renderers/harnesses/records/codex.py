@@ -24,6 +24,7 @@ from mj.renderers.harnesses.records.entries import (
     added_by,
     call_text,
     patch_edits,
+    path_in,
     text_of,
 )
 from mj.schema.values import Table, lookup, table_at
@@ -70,7 +71,7 @@ class CodexRecords(Records):
     def entries(self, record: Table, memory: Table) -> Iterator[Entry]:
         kind, payload = record.get("type"), table_at(record, "payload")
         if kind in ("session_meta", "turn_context"):
-            memory["folder"] = payload.get("cwd") or memory.get("folder")
+            memory["folder"] = path_in(payload.get("cwd")) or memory.get("folder")
         at, folder = moment(record.get("timestamp")), memory.get("folder") or ""
         entry = Entry("tool_result", at, "", folder, label(payload.get("call_id")))
         item = table_at(payload, "item")

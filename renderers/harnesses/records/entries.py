@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from mj.schema.masking import is_credential_name
 from mj.schema.values import Table, strings_in
 
+_MAX_PATH, _MAX_KEY = 4096, 100
 _PATCH_HEADER = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
 
 
@@ -30,6 +31,11 @@ class Entry(NamedTuple):
     succeeded: bool = False
 
 
+def path_in(value: Any) -> str:
+    """Empty for what cannot be a path."""
+    return value if isinstance(value, str) and len(value) <= _MAX_PATH else ""
+
+
 def text_of(content: Any) -> str:
     """Of a string or a list of parts. Images and reasoning have none."""
     if isinstance(content, list):
@@ -42,7 +48,7 @@ def call_text(tool: str, arguments: Any) -> str:
     """Not as JSON, whose escapes would hide words from a search and secrets from a mask."""
     lines = [tool]
     for key, text in strings_in(arguments):
-        name = next((f"{part}:" for part in reversed(key) if isinstance(part, str)), "")
+        name = next((f"{part[-_MAX_KEY:]}:" for part in reversed(key) if isinstance(part, str)), "")
         # A mask knows a credential by its name, and a variable by the start of its line.
         gap = "\n" if "=" in text and not is_credential_name(name[:-1]) else " "
         lines.append(f"{name}{gap}{text}".lstrip())
@@ -68,5 +74,5 @@ def patch_edits(patch: str) -> Iterator[Edit]:
 def file_edits(arguments: Table, path: str, old: str, new: str) -> Iterator[Edit]:
     """Of a tool that writes a file's `content` or replaces text. The rest name its arguments."""
     written = arguments.get(new, arguments.get("content"))
-    if isinstance(arguments.get(path), str) and isinstance(written, str):
+    if path_in(arguments.get(path)) and isinstance(written, str):
         yield replacement(arguments[path], arguments.get(old) or "", written)

@@ -16,7 +16,7 @@ from mj.renderers.harnesses.records.base import (
     lacks,
     moment,
 )
-from mj.renderers.harnesses.records.entries import Entry, call_text, file_edits, text_of
+from mj.renderers.harnesses.records.entries import Entry, call_text, file_edits, path_in, text_of
 from mj.schema.values import Table, lookup, table_at
 
 _COUNTS = ("inputOther", "inputCacheRead", "inputCacheCreation", "output")
@@ -52,7 +52,7 @@ class KimiRecords(Records):
         return name if agent in ("", "main") else f"{name}.{agent}"
 
     def entries(self, record: Table, memory: Table) -> Iterator[Entry]:
-        if folder := lookup(record, "environmentDisclosure", "cwd"):
+        if folder := path_in(lookup(record, "environmentDisclosure", "cwd")):
             memory["folder"] = folder
         event, message = table_at(record, "event"), table_at(record, "message")
         at, call = moment(record.get("time")), label(event.get("toolCallId"))

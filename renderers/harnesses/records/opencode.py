@@ -1,6 +1,8 @@
 """OpenCode's database of messages."""
 
 import json
+import math
+import time
 from collections.abc import Iterator
 
 from mj.renderers.harnesses.opencode import HARNESS
@@ -23,6 +25,7 @@ from mj.renderers.harnesses.records.entries import (
     call_text,
     file_edits,
     patch_edits,
+    path_in,
     text_of,
 )
 from mj.schema.values import Table, lookup, table_at
@@ -54,7 +57,7 @@ class OpenCodeRecords(Records):
     database = HARNESS.login_database
     conversations_query = """
     select session_id as name, max(time_updated) as updated, count(*) as size
-    from session_message group by session_id
+    from session_message where typeof(session_id) = 'text' group by session_id
     """
     entries_query = """
     select type, m.time_created, data, directory
@@ -73,7 +76,9 @@ class OpenCodeRecords(Records):
             yield Tally(conversation, conversation, at, "", "", _tokens(record, record))
             return
         memory["number"] = max(memory.get("number", 0), record["number"])
-        memory["since"] = max(memory.get("since", 0), record["time_updated"])
+        # A time in the future would hide the changes until then.
+        if (moment(record["time_updated"]) or math.inf) <= time.time():
+            memory["since"] = max(memory.get("since", 0), record["time_updated"])
         times, model, used = (table_at(part) for part in json.loads(record["facts"]))
         if used:
             tokens = _tokens(used, table_at(used, "cache"))
@@ -89,7 +94,7 @@ class OpenCodeRecords(Records):
 
     def entries(self, record: Table, memory: Table) -> Iterator[Entry]:
         message, at = json.loads(record["data"]), moment(record["time_created"])
-        said = Entry(record["type"], at, "", record["directory"])
+        said = Entry(record["type"], at, "", path_in(record["directory"]))
         for part in message.get("content") or [message]:
             if part.get("type") != "tool":
                 yield said._replace(text=text_of([part]))

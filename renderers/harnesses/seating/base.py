@@ -1,7 +1,7 @@
 """What seats need to know of a harness. By default it can be neither parent nor child."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +33,40 @@ class Caller:
             return set(tools)
 
 
+@dataclass(frozen=True)
+class Limits:
+    """What a parent may not touch, and so neither may its children."""
+
+    # Globs that start with `/` or with `**/`. Each stands for what lies below it too.
+    unreadable: Sequence[str] = ()
+    # In the workspace. A folder ends with a slash.
+    unwritable: Sequence[str] = ()
+
+    def globs(self) -> list[str]:
+        """`unreadable`, for a harness to which a folder does not stand for its files."""
+        stems = (glob.removesuffix("/**") for glob in self.unreadable)
+        return [stem + ending for stem in stems for ending in ("", "/**")]
+
+    def wildcards(self, cwd: Path) -> list[str]:
+        """`globs` for paths relative to `cwd`, where any star crosses slashes."""
+        found = set()
+        for glob in self.globs():
+            head, stars, tail = glob.partition("**")
+            if stars and cwd.is_relative_to(head or "/"):
+                glob = tail.removeprefix("/") or "*"
+            glob = re.sub(r"\*\*/?", "*", glob.removeprefix(f"{cwd}/"))
+            found |= {glob, f"*/{glob}"}
+        return sorted(found)
+
+
+def anchored(pattern: str) -> str:
+    """A relative one holds at any depth, which is never less than a harness means by it."""
+    pattern = pattern.rstrip("/")
+    if pattern.startswith(("/", "~/", "**/")):
+        return pattern
+    return f"**/{pattern.removeprefix('./') or '*'}"
+
+
 class Seating:
     # Whether it can have `delegation = "mj"`.
     delegates = False
@@ -41,11 +75,15 @@ class Seating:
     call_id: str | None = None
     # Relative to the project.
     project_settings: tuple[str, ...] = ()
+    # What it runs from a workspace, and does not itself edit unasked. As in `Limits.unwritable`.
+    guarded_entries: tuple[str, ...] = ()
 
     # The ACP mode for each access. With none, mj cannot confine it, so it fills no seat.
     modes: Mapping[Access, str] = {}
     # Whether it asks before an edit in the workspace even in the mode for editing.
     asks_to_edit = True
+    # Whether `limited` has it ask before it reads, and so leaves `Limits.unreadable` to mj.
+    asks_to_read = False
     # Its instruction file, if it passes over that while it is confined.
     unread_instructions: str | None = None
     # Entries of its home that run programs or allow them, besides `Harness.acting_keys`.
@@ -76,6 +114,17 @@ class Seating:
 
     def access(self, caller: Caller) -> Access:
         return "read"
+
+    def unreadable(self, settings: Table, folders: Sequence[Path]) -> Iterable[str]:
+        """What these settings keep it from reading unasked, `anchored`. It runs in `folders[0]`."""
+        return ()
+
+    def limited(self, settings: Table, access: Access, limits: Limits, cwd: Path) -> Table | None:
+        """Confined settings, with additions that an apply keeps. None if it cannot obey them."""
+        return None if limits.unreadable else settings
+
+    def mode(self, settings: Table, access: Access) -> str:
+        return self.modes[access]
 
     def confined(self, settings: Table, access: Access) -> Table:
         """With `edit`, hidden paths stay shut: git and the harnesses run what is in theirs."""

@@ -1,10 +1,11 @@
 """Claude Code."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mj.renderers.draft import Draft
-from mj.renderers.harnesses.seating.base import TOOL_STARTS, Caller, Seating
+from mj.renderers.harnesses.seating.base import TOOL_STARTS, Caller, Limits, Seating, anchored
 from mj.schema.seats import Access
 from mj.schema.values import ABSENT, Table, layer, lookup, strings_in, with_value
 
@@ -23,6 +24,7 @@ class ClaudeSeating(Seating):
     delegates = True
     call_id = "claudecode/toolUseId"
     project_settings = (".claude/settings.json", ".claude/settings.local.json")
+    guarded_entries = (".claude/", ".mcp.json")
     modes = {"read": "plan", "edit": "acceptEdits", "full": "acceptEdits"}
     asks_to_edit = False
     unread_instructions = "CLAUDE.md"
@@ -49,14 +51,30 @@ class ClaudeSeating(Seating):
         limited = {
             rule.partition("(")[0]
             for settings in caller.settings
-            for effect in ("ask", "deny")
-            for _, rule in strings_in(lookup(settings, "permissions", effect))
+            for rule in _limiting_rules(settings)
         }.difference(_SUBAGENTS) | caller.guarded(*_EDITS, "Bash")
         if caller.mode not in ("acceptEdits", "auto", "bypassPermissions") or limited & {*_EDITS}:
             return "read"
         is_sandboxed = any(lookup(settings, "sandbox", "enabled") for settings in caller.settings)
         is_free = caller.mode == "bypassPermissions" and not limited and not is_sandboxed
         return "full" if is_free else "edit"
+
+    def unreadable(self, settings: Table, folders: Sequence[Path]) -> Iterator[str]:
+        for rule in _limiting_rules(settings):
+            if not (found := re.fullmatch(r"Read(?:\((?!!)(.*)\))?", rule)):
+                continue
+            pattern = found[1] or ""
+            if pattern.startswith("//"):
+                yield anchored(pattern[1:])
+            elif pattern.startswith("/"):
+                # One slash stands for the folder of the project that has the rule.
+                yield from (anchored(f"{folder}{pattern}") for folder in folders)
+            else:
+                yield anchored(pattern)
+
+    def limited(self, settings: Table, access: Access, limits: Limits, cwd: Path) -> Table:
+        spelled = (re.sub("^/", "//", glob) for glob in limits.globs())
+        return _denying(settings, [f"Read({glob})" for glob in spelled])
 
     def confined(self, settings: Table, access: Access) -> Table:
         for key in ("allow", "additionalDirectories"):
@@ -70,6 +88,11 @@ class ClaudeSeating(Seating):
     def with_hook(self, settings: Table, event: str, command: str) -> Table:
         hook = {"type": "command", "command": command, "timeout": self.hook_seconds}
         return layer(settings, {"hooks": {event: [{"hooks": [hook]}]}}, sets=_SETS)
+
+
+def _limiting_rules(settings: Table) -> Iterator[str]:
+    for effect in ("ask", "deny"):
+        yield from (rule for _, rule in strings_in(lookup(settings, "permissions", effect)))
 
 
 def _denying(settings: Table, tools: Sequence[str]) -> Table:

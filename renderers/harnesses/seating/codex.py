@@ -2,23 +2,29 @@
 
 import hashlib
 import json
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.codex import CONFIG, layers
-from mj.renderers.harnesses.seating.base import Caller, Seating
+from mj.renderers.harnesses.seating.base import Caller, Limits, Seating, anchored
 from mj.schema.desired import STAGED_HOME
 from mj.schema.seats import Access
-from mj.schema.values import Table, layer, lookup
+from mj.schema.values import Table, layer, lookup, strings_in, table_at
 
 _ACCESS: dict[str, Access] = {"workspace-write": "edit", "danger-full-access": "full"}
 _ACTING_FEATURES = ("hooks", "plugins", "apps", "browser_use", "computer_use")
+# The permission profile of a child that has limits.
+_PROFILE = "mj-child"
+_WORKSPACE = ":workspace_roots"
 
 
 class CodexSeating(Seating):
     delegates = True
+    project_settings = (".codex/config.toml",)
     modes = {"read": "read-only", "edit": "workspace-write", "full": "workspace-write"}
     asks_to_edit = False
     # A command that a rule allows runs outside the sandbox.
@@ -46,9 +52,46 @@ class CodexSeating(Seating):
         access = _ACCESS.get(str(sandbox), "read")
         return "edit" if access == "full" and caller.guarded("Bash") else access
 
+    def unreadable(self, settings: Table, folders: Sequence[Path]) -> Iterator[str]:
+        for profile in table_at(settings, "permissions").values():
+            for key, effect in strings_in(table_at(profile, "filesystem")):
+                path = "/".join(str(part) for part in key if part not in (_WORKSPACE, "."))
+                # A denial of all that lies around the workspace does not hold for the workspace.
+                is_around = path in ("", "~") or folders[0].is_relative_to(path)
+                if effect in ("deny", "none") and not path.startswith(":") and not is_around:
+                    yield anchored(path)
+
+    def limited(self, settings: Table, access: Access, limits: Limits, cwd: Path) -> Table:
+        # A mode takes the place of its own permission profile, whose denials are to stay.
+        own = self.unreadable(settings, [cwd])
+        globs = replace(limits, unreadable=[*limits.unreadable, *own]).globs()
+        inside = {name.rstrip("/"): "read" for name in limits.unwritable if access == "edit"}
+        inside |= {glob: "deny" for glob in globs if glob.startswith("**/")}
+        # To deny a plain path that is missing, its sandbox would make a file there.
+        outside = {
+            glob: "deny"
+            for glob in globs
+            if re.search(r"[*?[]", glob.removesuffix("/**")) or os.path.lexists(glob)
+            if glob not in inside
+        }
+        if not inside and not outside:
+            return settings
+        profile = {
+            "extends": ":workspace" if access == "edit" else ":read-only",
+            "filesystem": outside | ({_WORKSPACE: inside} if inside else {}),
+        }
+        profiles = table_at(settings, "permissions") | {_PROFILE: profile}
+        return settings | {"sandbox_mode": "read-only", "permissions": profiles}
+
+    def mode(self, settings: Table, access: Access) -> str:
+        is_limited = access != "full" and _PROFILE in table_at(settings, "permissions")
+        return f"permission-profile:{_PROFILE}" if is_limited else self.modes[access]
+
     def confined(self, settings: Table, access: Access) -> Table:
         modes = {"sandbox_mode", "default_permissions"}
-        widening = {"projects", "sandbox_workspace_write", *modes}
+        # With a permission profile, these two would decide who answers its questions.
+        approvals = {"approval_policy", "approvals_reviewer"}
+        widening = {"projects", "sandbox_workspace_write", *modes, *approvals}
         kept = {key: value for key, value in settings.items() if key not in widening}
         # The thread that titles a conversation has tools too, and takes its mode from here.
         kept |= {"sandbox_mode": "read-only"} if modes & settings.keys() else {}

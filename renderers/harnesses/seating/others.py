@@ -1,5 +1,6 @@
 """OpenCode, Kimi Code and DSH."""
 
+import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.opencode import with_rules
-from mj.renderers.harnesses.seating.base import Caller, Seating
+from mj.renderers.harnesses.seating.base import Caller, Limits, Seating, anchored
 from mj.schema.seats import Access
 from mj.schema.values import Table, layer, lookup, scalars_in, table_at, with_value
 
@@ -38,9 +39,23 @@ class OpenCodeSeating(Seating):
         return with_value(settings, ("agents", "plan"), plan)
 
     def access(self, caller: Caller) -> Access:
-        limited = [action for settings in caller.settings for action in _limited(settings)]
+        limited = [action for settings in caller.settings for action, _ in _limited(settings)]
         is_limited = any(fnmatchcase(tool, one) for one in limited for tool in ("edit", "write"))
         return "read" if is_limited else "edit"
+
+    def unreadable(self, settings: Table, folders: Sequence[Path]) -> Iterator[str]:
+        for action, resource in _limited(settings):
+            if action == "read":
+                # Its star crosses slashes.
+                yield anchored(re.sub(r"/\*+(?!/)", "/**/*", resource))
+
+    def limited(self, settings: Table, access: Access, limits: Limits, cwd: Path) -> Table:
+        if not limits.unreadable:
+            return settings
+        rules = with_rules({}, "deny", "read", resources=tuple(limits.wildcards(cwd)))
+        # A search shows what a file holds, whatever the rules for reading.
+        rules = with_rules(rules, "deny", "grep")
+        return settings | {"agents": {self.modes[access]: rules}}
 
     def confined(self, settings: Table, access: Access) -> Table:
         # An agent's own rules come after all others.
@@ -51,18 +66,21 @@ class OpenCodeSeating(Seating):
         return with_rules(kept, "deny", "edit", resources=(".*", "*/.*"))
 
     def confining_variables(self, folders: Sequence[Path]) -> dict[str, str]:
-        return {"OPENCODE_DISABLE_PROJECT_CONFIG": "1", "OPENCODE_CONFIG_CONTENT": "{}"}
+        return {"OPENCODE_DISABLE_PROJECT_CONFIG": "1", "OPENCODE_CONFIG_CONTENT": ""}
 
 
-def _limited(settings: Table) -> Iterator[str]:
-    """The actions that any rule asks about or denies, but for those of the planning agent."""
+def _limited(settings: Table) -> Iterator[tuple[str, str]]:
+    """The action and resource of each rule that asks or denies, but for the planning agent's."""
     agents = table_at(settings, "agent") | table_at(settings, "agents")
     for table in (settings, *(table_at(agents, name) for name in agents.keys() - {"plan"})):
         for key in ("permission", "tools"):
             for at, effect in scalars_in(table.get(key, {})):
-                yield from [str(at[0]) if at else "*"] * (effect not in ("allow", True))
+                if effect not in ("allow", True):
+                    action, resource, *_ = *map(str, at), "*", "*"
+                    yield action, resource
         for rule in _items(table.get("permissions")):
-            yield from [str(lookup(rule, "action"))] * (lookup(rule, "effect") != "allow")
+            if lookup(rule, "effect") != "allow":
+                yield str(lookup(rule, "action")), str(lookup(rule, "resource", default="*"))
 
 
 def _items(value: Any) -> list[Any]:
@@ -73,6 +91,7 @@ class KimiSeating(Seating):
     """Its stop hook runs once a turn has been released, so it cannot hold one."""
 
     modes = {"read": "plan", "edit": "default", "full": "default"}
+    asks_to_read = True
     acting_entries = ("hooks", "plugins", "agents")
     ambient_variables = ("KIMI_CODE_NO_AUTO_UPDATE", "KIMI_DISABLE_TELEMETRY")
 
@@ -80,7 +99,14 @@ class KimiSeating(Seating):
         return str(lookup(settings, "models", model, "provider")).removeprefix("managed:")
 
     def without_subagents(self, settings: Table) -> Table:
-        return _denying(settings, "Agent", "AgentSwarm")
+        return _ruling(settings, "deny", "Agent", "AgentSwarm")
+
+    def limited(self, settings: Table, access: Access, limits: Limits, cwd: Path) -> Table:
+        if not limits.unreadable:
+            return settings
+        # The stars of its own patterns pass over hidden names.
+        settings = _ruling(settings, "ask", "Read", "ReadMediaFile")
+        return _ruling(settings, "deny", "Grep")
 
     def confined(self, settings: Table, access: Access) -> Table:
         rules = _items(lookup(settings, "permission", "rules"))
@@ -89,14 +115,14 @@ class KimiSeating(Seating):
         denied += ["Write", "Edit"] * (access == "read")
         # Else it writes anywhere in a repository unasked, and mj could refuse nothing.
         kept += [{"decision": "ask", "pattern": tool} for tool in ("Write", "Edit")]
-        return _denying(settings | {"permission": {"rules": kept}}, *denied)
+        return _ruling(settings | {"permission": {"rules": kept}}, "deny", *denied)
 
     def confining_variables(self, folders: Sequence[Path]) -> dict[str, str]:
         return {"KIMI_CODE_TRUST_WORKSPACE": "0"}
 
 
-def _denying(settings: Table, *tools: str) -> Table:
-    rules = [{"decision": "deny", "pattern": tool} for tool in tools]
+def _ruling(settings: Table, decision: str, *tools: str) -> Table:
+    rules = [{"decision": decision, "pattern": tool} for tool in tools]
     return layer(settings, {"permission": {"rules": rules}}, sets=[("permission", "rules")])
 
 

@@ -131,9 +131,10 @@ def _groups(
         since = max(since, time.time() - TRAILING[question.period])
     table = _EACH_REQUEST if since % _QUARTER or until % _QUARTER else "quarters"
     quarter = f"cast(at / {_QUARTER} as integer) * {_QUARTER}" if question.split else "null"
+    # sum() would fail for good if absurd counts overflowed it.
+    totals = ", ".join(f"cast(total({name}) as integer)" for name in _SUMS)
     query = (
-        f"select {quarter} as quarter, session, profile, model,"
-        f" {', '.join(f'sum({name})' for name in _SUMS)} from {table}"
+        f"select {quarter} as quarter, session, profile, model, {totals} from {table}"
         " where at >= ? and at < ? and requests group by 1, 2, 3, 4 order by 1"
     )
 
