@@ -5,7 +5,6 @@ from importlib import import_module
 
 import pytest
 
-from mj.reconciler import transcripts
 from mj.reconciler.project import Project
 from mj.workflows.seats.memory import history, indexing
 from mj.workflows.seats.memory.caller import Caller
@@ -82,8 +81,8 @@ def test_index_follows_records_that_grow_change_and_go(box, memory):
 def test_only_what_is_new_is_read_and_a_long_history_takes_turns(box, memory, monkeypatch):
     path = converse(box, "work", "a", "one", "two")
     caller = Caller.of(Project.open(None, box.env), {"MJ_SESSION_ID": "work"}, box.cwd)
-    parse, parsed = transcripts.parse, []
-    monkeypatch.setattr(transcripts, "parse", lambda line: parsed.append(line) or parse(line))
+    parse, parsed = indexing.parse, []
+    monkeypatch.setattr(indexing, "parse", lambda line: parsed.append(line) or parse(line))
     with monkeypatch.context() as hurried:
         hurried.setattr(indexing, "SECONDS", 0)
         with history.opened(caller) as (_, warnings):

@@ -3,15 +3,16 @@ import signal
 
 import pytest
 
+from mj.reconciler.project import Project
 from mj.renderers.harnesses.seating import seating_for
 from mj.renderers.harnesses.seating.base import Caller, Limits
-from mj.workflows.seats.children import is_edit_inside, is_read_inside
+from mj.workflows.seats.workspace import holding_places, is_edit_inside, is_read_inside
 from tests.memory.support import converse, home
 from tests.memory.support import serving as remembered
 from tests.seats.support import PROFILES, open_sessions, serving, team
 from tests.support.acp_agent import is_alive
 from tests.support.live import until
-from tests.support.sandbox import MJ
+from tests.support.sandbox import MJ, write
 
 SEATS = """
 [subagents]
@@ -155,3 +156,16 @@ def test_what_a_parent_may_not_read_is_not_granted(box, rule, shut):
         p for p in paths if not is_read_inside(box.cwd, limits, {"locations": [{"path": p}]})
     }
     assert refused == shut | {"../outside"}
+
+
+def test_the_last_child_takes_away_what_held_a_place_and_nothing_else(box):
+    team(box)
+    project = Project.open(None, box.env)
+    limits = Limits(unwritable=(".new/", ".own/", "left", "a.py"))
+    write(box.cwd / ".own/file", "")
+    before = set(box.cwd.iterdir())
+    with holding_places(project, box.cwd, limits):
+        with holding_places(project, box.cwd, limits):
+            left = write(box.cwd / "left", "")
+        assert set(box.cwd.iterdir()) == before | {left, box.cwd / ".new"}
+    assert set(box.cwd.iterdir()) == before

@@ -3,9 +3,8 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
@@ -24,12 +23,13 @@ from mj.schema.diagnostics import Fault
 from mj.schema.facts import Network
 from mj.schema.profiles import LOCALHOST
 from mj.schema.seats import Access, child_id
-from mj.schema.values import Table, tables
+from mj.schema.values import Table
 from mj.workflows import sessions
 from mj.workflows.seats import keeper
 from mj.workflows.seats.parent import Parent, project_folders
 from mj.workflows.seats.roster import Roster, bind
 from mj.workflows.seats.rules import Candidate
+from mj.workflows.seats.workspace import holding_places, is_edit_inside, is_read_inside
 
 _OPENING_SECONDS = 180
 _MAX_REFUSALS = 8
@@ -143,6 +143,8 @@ class Bench:
         home = HomeId(child_id(seat, access, os.urandom(4)), row.kind)
         variables = project.environ | nesting.record({}, {}, set(project.outer_secrets))
         variables["MJ_DATA_DIR"] = str(project.data)
+        if access == "edit" and self.limits.unwritable:
+            stack.enter_context(holding_places(project, self.cwd, self.limits))
         await stack.enter_async_context(keeper.keeping(project, home, variables))
         making = asyncio.create_task(asyncio.to_thread(self._make, home, row.profile, access))
         # A thread cannot be cancelled, and the keeper must come after it.
@@ -194,11 +196,6 @@ class Bench:
             raise AcpError("it cannot be kept from the files that its parent may not read")
         if settings != staged:
             safe.replace(root, name, documents.dump(settings, syntax), durable=False)
-        for entry in self.limits.unwritable if access == "edit" else ():
-            # A sandbox would hold the place of a missing folder with a file.
-            if entry.endswith("/"):
-                with suppress(OSError):
-                    os.mkdir(self.cwd / entry)
         return settings
 
     def _preface(self, home: HomeId, access: Access) -> str:
@@ -213,26 +210,3 @@ class Bench:
             raw = safe.read(self.project.home(home), name) or b""
             parts.append(raw.decode(errors="replace").strip())
         return "".join(f"{part}\n\n" for part in parts if part)
-
-
-def _paths_inside(cwd: Path, tool_call: Table) -> list[str]:
-    """Those that a call names, from `cwd`. Empty unless all lie in it."""
-    named = [text_at(location, "path") or "/" for location in tables(tool_call, "locations")]
-    try:
-        return [str(Path(os.path.realpath(cwd / name)).relative_to(cwd)) for name in named]
-    except ValueError:
-        return []
-
-
-def is_edit_inside(cwd: Path, tool_call: Table) -> bool:
-    """Hidden folders are left out: git and the harnesses run what they find in theirs."""
-    paths = _paths_inside(cwd, tool_call) if tool_call.get("kind") == "edit" else []
-    return bool(paths) and not any("/." in f"/{path}" for path in paths)
-
-
-def is_read_inside(cwd: Path, limits: Limits, tool_call: Table) -> bool:
-    # In any case of letters, as on macOS.
-    paths, shut = _paths_inside(cwd, tool_call), limits.wildcards(cwd)
-    return bool(paths) and not any(
-        fnmatchcase(p.lower(), one.lower()) for p in paths for one in shut
-    )

@@ -151,8 +151,8 @@ def lacks(table: Table, *names: str) -> bool:
 def label(value: Any) -> str:
     if not isinstance(value, str):
         return ""
-    value = value[:_MAX_NAME]
-    return value if value.isascii() else value.encode(errors="replace").decode()
+    text = value[:_MAX_NAME]
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def moment(value: Any) -> float | None:
