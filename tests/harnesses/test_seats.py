@@ -177,7 +177,7 @@ def test_a_child_cannot_read_what_its_parent_may_not(request, box, provider, sta
         parent.configure(permission={"read": {"*.pem": "deny", "keys/*": "ask"}})
     seat = {"straightforward": {"model": MODELS[child.kind]}}
     declare(box, parent, child, subagents=seat, policy={"permission_modes": ["guardian"]})
-    names = ("plain", "a.pem", "sub/.b.pem", "keys/deep/c")
+    names = ("plain", "a.pem", "[sub]/.b.pem", "keys/deep/c")
     paths = [write(box.cwd / name, f"mark-content-{name}\n") for name in names]
     steps = [attempts(child.kind, box.cwd, path)[-1] for path in paths]
 

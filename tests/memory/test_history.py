@@ -5,6 +5,7 @@ from importlib import import_module
 
 import pytest
 
+from mj.reconciler import transcripts
 from mj.reconciler.project import Project
 from mj.workflows.seats.memory import history, indexing
 from mj.workflows.seats.memory.caller import Caller

@@ -5,7 +5,8 @@ import pytest
 
 from mj.reconciler.project import Project
 from mj.renderers.harnesses.seating import seating_for
-from mj.renderers.harnesses.seating.base import Caller, Limits
+from mj.renderers.harnesses.seating.base import Caller
+from mj.renderers.harnesses.seating.limits import Limits
 from mj.workflows.seats.workspace import holding_places, is_edit_inside, is_read_inside
 from tests.memory.support import converse, home
 from tests.memory.support import serving as remembered
@@ -169,3 +170,17 @@ def test_the_last_child_takes_away_what_held_a_place_and_nothing_else(box):
             left = write(box.cwd / "left", "")
         assert set(box.cwd.iterdir()) == before | {left, box.cwd / ".new"}
     assert set(box.cwd.iterdir()) == before
+
+
+def test_codex_is_told_few_real_paths_and_is_passed_over_where_a_link_would_open_one(box):
+    for name in ("a.py", "sub/.env", "build/a/b", "build/c"):
+        write(box.cwd / name, "")
+    key = write(box.home / "keys/a.pem", "")
+    (box.cwd / ".env").symlink_to(shared := write(box.home / "shared", ""))
+    globs = ["/**/.env", "**/build/**", f"{box.home}/**/*.pem", f"{box.home}/absent"]
+    limits, codex = Limits(globs, [".claude/"]), seating_for("codex")
+    (profile,) = codex.limited({}, "read", limits, box.cwd)["permissions"].values()
+    denied = (key, shared, box.cwd / "sub/.env", box.cwd / "build")
+    assert profile["filesystem"] == dict.fromkeys(map(str, denied), "deny")
+    (box.cwd / ".claude").symlink_to("sub")
+    assert codex.limited({}, "edit", limits, box.cwd) is None

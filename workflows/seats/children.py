@@ -17,7 +17,8 @@ from mj.reconciler.project import Project
 from mj.reconciler.state import HomeId
 from mj.renderers import compiler
 from mj.renderers.harnesses.seating import seating_for
-from mj.renderers.harnesses.seating.base import Limits, Seating
+from mj.renderers.harnesses.seating.base import Seating
+from mj.renderers.harnesses.seating.limits import Limits
 from mj.schema import documents
 from mj.schema.diagnostics import Fault
 from mj.schema.facts import Network
@@ -193,7 +194,7 @@ class Bench:
         staged = documents.parse(raw or b"", syntax, Path(root, name)).value
         settings = seating_for(home.kind).limited(staged, access, self.limits, self.cwd)
         if settings is None:
-            raise AcpError("it cannot be kept from the files that its parent may not read")
+            raise AcpError("it cannot be kept from the files that its parent may not touch")
         if settings != staged:
             safe.replace(root, name, documents.dump(settings, syntax), durable=False)
         return settings

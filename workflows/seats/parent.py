@@ -16,7 +16,8 @@ from mj.reconciler.state import HomeId
 from mj.renderers import compiler
 from mj.renderers.harnesses import harness_for
 from mj.renderers.harnesses.seating import seating_for
-from mj.renderers.harnesses.seating.base import Caller, Limits, Seating
+from mj.renderers.harnesses.seating.base import Caller, Seating
+from mj.renderers.harnesses.seating.limits import Limits
 from mj.schema import documents
 from mj.schema.config import Session
 from mj.schema.diagnostics import Fault, Rule, fault
@@ -85,12 +86,8 @@ class Parent:
             return "read"
 
     def limits(self, cwd: Path) -> Limits:
-        folders, user_home = project_folders(cwd), self.project.config.user_home
-        globs = {
-            f"{user_home}{glob[1:]}" if glob.startswith("~/") else glob
-            for settings in self._settings(cwd)
-            for glob in self.seating.unreadable(settings, folders)
-        }
+        folders = project_folders(cwd)
+        globs = {g for s in self._settings(cwd) for g in self.seating.unreadable(s, folders)}
         return Limits(sorted(globs), self.seating.guarded_entries)
 
     @cached_property

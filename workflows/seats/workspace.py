@@ -3,14 +3,13 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from mj.providers.acp_options import text_at
 from mj.reconciler.host import locks
 from mj.reconciler.host.fingerprints import digest
 from mj.reconciler.project import Project
-from mj.renderers.harnesses.seating.base import Limits
+from mj.renderers.harnesses.seating.limits import Limits
 from mj.schema.values import Table, tables
 
 
@@ -51,8 +50,5 @@ def is_edit_inside(cwd: Path, tool_call: Table) -> bool:
 
 
 def is_read_inside(cwd: Path, limits: Limits, tool_call: Table) -> bool:
-    # In any case of letters, as on macOS.
-    paths, shut = _paths_inside(cwd, tool_call), limits.wildcards(cwd)
-    return bool(paths) and not any(
-        fnmatchcase(p.lower(), one.lower()) for p in paths for one in shut
-    )
+    paths = _paths_inside(cwd, tool_call)
+    return bool(paths) and not any(map(limits.matcher(cwd).match, paths))

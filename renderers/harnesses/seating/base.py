@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mj.renderers.draft import Draft
+from mj.renderers.harnesses.seating.limits import Limits
 from mj.schema.seats import Access
 from mj.schema.values import Table, tables
 
@@ -31,40 +32,6 @@ class Caller:
         except (re.error, TypeError):
             # Such as "*", which stands for all.
             return set(tools)
-
-
-@dataclass(frozen=True)
-class Limits:
-    """What a parent may not touch, and so neither may its children."""
-
-    # Globs that start with `/` or with `**/`. Each stands for what lies below it too.
-    unreadable: Sequence[str] = ()
-    # In the workspace. A folder ends with a slash.
-    unwritable: Sequence[str] = ()
-
-    def globs(self) -> list[str]:
-        """`unreadable`, for a harness to which a folder does not stand for its files."""
-        stems = (glob.removesuffix("/**") for glob in self.unreadable)
-        return [stem + ending for stem in stems for ending in ("", "/**")]
-
-    def wildcards(self, cwd: Path) -> list[str]:
-        """`globs` for paths relative to `cwd`, where any star crosses slashes."""
-        found = set()
-        for glob in self.globs():
-            head, stars, tail = glob.partition("**")
-            if stars and cwd.is_relative_to(head or "/"):
-                glob = tail.removeprefix("/") or "*"
-            glob = re.sub(r"\*\*/?", "*", glob.removeprefix(f"{cwd}/"))
-            found |= {glob, f"*/{glob}"}
-        return sorted(found)
-
-
-def anchored(pattern: str) -> str:
-    """A relative one holds at any depth, which is never less than a harness means by it."""
-    pattern = pattern.rstrip("/")
-    if pattern.startswith(("/", "~/", "**/")):
-        return pattern
-    return f"**/{pattern.removeprefix('./') or '*'}"
 
 
 class Seating:

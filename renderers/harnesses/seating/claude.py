@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mj.renderers.draft import Draft
-from mj.renderers.harnesses.seating.base import TOOL_STARTS, Caller, Limits, Seating, anchored
+from mj.renderers.harnesses.seating.base import TOOL_STARTS, Caller, Seating
+from mj.renderers.harnesses.seating.limits import Limits, anchored
 from mj.schema.seats import Access
 from mj.schema.values import ABSENT, Table, layer, lookup, strings_in, with_value
 

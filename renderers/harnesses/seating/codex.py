@@ -10,7 +10,8 @@ from pathlib import Path
 
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.codex import CONFIG, layers
-from mj.renderers.harnesses.seating.base import Caller, Limits, Seating, anchored
+from mj.renderers.harnesses.seating.base import Caller, Seating
+from mj.renderers.harnesses.seating.limits import Limits, anchored
 from mj.schema.desired import STAGED_HOME
 from mj.schema.seats import Access
 from mj.schema.values import Table, layer, lookup, strings_in, table_at
@@ -61,24 +62,20 @@ class CodexSeating(Seating):
                 if effect in ("deny", "none") and not path.startswith(":") and not is_around:
                     yield anchored(path)
 
-    def limited(self, settings: Table, access: Access, limits: Limits, cwd: Path) -> Table:
+    def limited(self, settings: Table, access: Access, limits: Limits, cwd: Path) -> Table | None:
         # A mode takes the place of its own permission profile, whose denials are to stay.
-        own = self.unreadable(settings, [cwd])
-        globs = replace(limits, unreadable=[*limits.unreadable, *own]).globs()
-        inside = {name.rstrip("/"): "read" for name in limits.unwritable if access == "edit"}
-        inside |= {glob: "deny" for glob in globs if glob.startswith("**/")}
-        # To deny a plain path that is missing, its sandbox would make a file there.
-        outside = {
-            glob: "deny"
-            for glob in globs
-            if re.search(r"[*?[]", glob.removesuffix("/**")) or os.path.lexists(glob)
-            if glob not in inside
-        }
-        if not inside and not outside:
+        limits = replace(limits, unreadable=[*limits.unreadable, *self.unreadable(settings, [cwd])])
+        guarded = {name.rstrip("/"): "read" for name in limits.unwritable if access == "edit"}
+        if any((cwd / name).is_symlink() for name in guarded):
+            return None
+        # Its sandbox gives up on a glob with many matches, and on a path through a link.
+        denied = sorted(filter(os.path.exists, map(os.path.realpath, limits.existing(cwd))))
+        if not guarded and not denied:
             return settings
+        paths: Table = dict.fromkeys(map(_spelled, denied), "deny")
         profile = {
             "extends": ":workspace" if access == "edit" else ":read-only",
-            "filesystem": outside | ({_WORKSPACE: inside} if inside else {}),
+            "filesystem": paths | ({_WORKSPACE: guarded} if guarded else {}),
         }
         profiles = table_at(settings, "permissions") | {_PROFILE: profile}
         return settings | {"sandbox_mode": "read-only", "permissions": profiles}
@@ -117,3 +114,9 @@ class CodexSeating(Seating):
         trust = {"trusted_hash": f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"}
         key = f"{STAGED_HOME}/{CONFIG}:{name}:{position}:0"
         return layer(settings, {"hooks": {"state": {key: trust}}})
+
+
+def _spelled(path: str) -> str:
+    """As a glob, if it would be taken for one or is not UTF-8."""
+    spelled = re.sub(r"[*?[\ud800-\udfff]", "?", path)
+    return f"{spelled}/**" if "?" in spelled and os.path.isdir(path) else spelled

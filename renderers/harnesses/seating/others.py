@@ -8,7 +8,8 @@ from typing import Any
 
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.opencode import with_rules
-from mj.renderers.harnesses.seating.base import Caller, Limits, Seating, anchored
+from mj.renderers.harnesses.seating.base import Caller, Seating
+from mj.renderers.harnesses.seating.limits import Limits, anchored
 from mj.schema.seats import Access
 from mj.schema.values import Table, layer, lookup, scalars_in, table_at, with_value
 
