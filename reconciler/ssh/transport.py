@@ -1,5 +1,6 @@
 """A Python process on an SSH host, by Mitogen. No other module knows of Mitogen."""
 
+import inspect
 import logging
 import pkgutil
 import resource
@@ -8,7 +9,7 @@ import subprocess
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import mitogen.core
@@ -19,10 +20,41 @@ from mj.reconciler import host
 from mj.reconciler.host import serve
 
 _DESCRIPTORS_EACH = 6
-# Mitogen starts Python a second time, without its flags. With them, nothing that is installed or
-# set on the host gets into the process that handles logins.
-_STAY_ISOLATED = "import os;os.execl=lambda *words:os.execv(words[0],[words[1],'-I','-S']);"
+_LINE_BYTES = 4000
+# Mitogen's own starts Python a second time, and without the flags that keep whatever is installed
+# or set on the host out of the process that handles logins. 100 is where Mitogen then reads.
+_FIRST_STAGE = (
+    'import os,sys,zlib;os.dup2(0,100);print("MITO000",flush=True);'
+    "exec(zlib.decompress(sys.stdin.buffer.read(int(sys.argv[1]))))"
+)
+# Collecting garbage, and pstats for Mitogen's profiler, would be a fifth of the start there.
+_BEFORE_CORE = b'import gc; gc.set_threshold(200_000); sys.modules["pstats"] = sys\n'
+# There is no first stage to wait for, and the shell may have left a child that never ends.
+_AFTER_CORE = """
+ExternalContext._reap_first_stage = lambda _: None
+ExternalContext({!r}).main()
+"""
+_MODULES = [f"{host.__name__}.{found.name}" for found in pkgutil.iter_modules(host.__path__)]
 _starting = threading.Lock()
+
+
+class _AnyText(mitogen.core.DelimitedProtocol):  # type: ignore[misc]
+    """Mitogen keeps a line of any length, and waits for ever after one that is not UTF-8."""
+
+    def on_line_received(self, line: bytes) -> Any:
+        return super().on_line_received(line.decode(errors="replace").encode())
+
+    def on_partial_line_received(self, line: bytes) -> Any:
+        self._trailer = line[-_LINE_BYTES:]
+        return super().on_partial_line_received(self._trailer.decode(errors="replace").encode())
+
+
+class _Output(_AnyText, mitogen.parent.BootstrapProtocol):  # type: ignore[misc]
+    pass
+
+
+class _Errors(_AnyText, mitogen.parent.LogProtocol):  # type: ignore[misc]
+    pass
 
 
 class _Options(mitogen.parent.Options):  # type: ignore[misc]
@@ -31,16 +63,34 @@ class _Options(mitogen.parent.Options):  # type: ignore[misc]
         self.ssh, self.environ = ssh, environ
 
 
+@cache
+def _core() -> Any:
+    """Not minified, which would take longer than sending the comments does."""
+    return mitogen.parent.PartialZlib(_BEFORE_CORE + inspect.getsource(mitogen.core).encode())
+
+
 class _Connection(mitogen.parent.Connection):  # type: ignore[misc]
     """Mitogen's own SSH method puts its options before the user's, and so overrides them."""
 
-    options_class = _Options
+    options_class, stream_protocol_class, diag_protocol_class = _Options, _Output, _Errors
     child_is_immediate_subprocess = False
 
+    @cached_property
+    def _preamble(self) -> Any:
+        config = self.get_econtext_config() | {"core_src_fd": None}
+        return _core().append(_AFTER_CORE.format(config).encode())
+
+    def get_preamble(self) -> Any:
+        return self._preamble
+
     def get_boot_command(self) -> list[str]:
-        command: list[str] = super().get_boot_command()
-        command[command.index("-c") + 1] = _STAY_ISOLATED + command[command.index("-c") + 1]
-        return command
+        return [self.options.python_path, "-I", "-S", "-c", _FIRST_STAGE, str(len(self._preamble))]
+
+    def _on_timer_expired(self) -> None:
+        # Mitogen would end it later, when mj may be gone. ssh alone waits for a greeting for ever.
+        if self.proc:
+            self.proc.proc.terminate()
+        super()._on_timer_expired()
 
     def start_child(self) -> Any:
         pipe = subprocess.PIPE
@@ -57,6 +107,16 @@ class _Connection(mitogen.parent.Connection):  # type: ignore[misc]
         return mitogen.parent.PopenProcess(process, process.stdin, process.stdout, process.stderr)
 
 
+class _Router(mitogen.master.Router):  # type: ignore[misc]
+    def _async_route(self, message: Any, stream: Any = None) -> None:
+        """A host may only answer. Mitogen would let it import modules, or fail others' calls."""
+        if stream is None or (
+            message.dst_id == mitogen.context_id
+            and message.handle in self._handles_by_respondent.get(stream.conn.context, ())
+        ):
+            super()._async_route(message, stream)
+
+
 @cache
 def _router() -> Any:
     # Mitogen logs arguments and results, which hold logins.
@@ -71,12 +131,10 @@ def _router() -> Any:
     )
     starter.start()
     starter.join()
-    router = mitogen.master.Router(brokers[0])
-    router.unidirectional = True
+    router = _Router(brokers[0])
     router.responder.whitelist_prefix("mj")
-    # A host has no business writing to mj's log, reading its files or routing for others.
-    for handle in ("FORWARD_LOG", "GET_RESOURCE", "ADD_ROUTE", "DEL_ROUTE", "DETACHING"):
-        router.del_handler(getattr(mitogen.core, handle))
+    # All that a host needs is sent unasked, so no module has to be searched for its imports.
+    router.responder._finder.find_related = lambda _: ()
     return router
 
 
@@ -106,19 +164,16 @@ class Link:
                 _Connection,
                 ssh=ssh,
                 environ=environ,
-                python_path=[python, "-I", "-S"],
+                python_path=python,
                 remote_name="mj",
                 connect_timeout=seconds,
-                unidirectional=True,
             )
         except (mitogen.core.Error, OSError) as error:
             timed_out = str(error) == self._router.connection_timeout_msg
             raise (TimeoutError if timed_out else ConnectionError)(str(error)) from None
-        # Unasked, or each import there would be a round trip.
-        names = [f"{host.__name__}.{found.name}" for found in pkgutil.iter_modules(host.__path__)]
-        self._router.responder.forward_modules(self._context, names)
+        self._router.responder.forward_modules(self._context, _MODULES)
 
-    def ask(self, request: bytes, seconds: float) -> object:
+    def ask(self, request: bytes, seconds: float) -> str:
         try:
             pending = self._context.call_async(serve.answer, mitogen.core.Blob(request))
             message = pending.get(timeout=seconds)
@@ -126,9 +181,8 @@ class Link:
             raise TimeoutError from None
         except mitogen.core.Error:
             raise ConnectionError from None
-        with suppress(Exception):  # Unpickling can raise anything.
-            return message.unpickle(find_class=mitogen.core.find_deny)
-        return None
+        # It is the pickle of a string. Unpickling a few forged bytes could take all the memory.
+        return bytes(message.data[7:-3]).decode(errors="replace")
 
     def close(self) -> None:
         if stream := self._router.stream_by_id(self._context.context_id):
