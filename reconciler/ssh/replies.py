@@ -5,6 +5,7 @@ pydantic would do, but before Python 3.12 it refuses the standard library's Type
 
 import base64
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -15,13 +16,15 @@ from mj.reconciler.host.safe import Failure
 from mj.reconciler.host.serve import BYTES
 
 _MAX_TEXT = 300
+# JSON can spell these, though no file name, database or terminal takes them.
+_NO_TEXT = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 _hints = cache(get_type_hints)
 
 
-def read(reply: object, function: Callable[..., object]) -> list[Any]:
+def read(reply: str, function: Callable[..., object]) -> list[Any]:
     """A result or an OSError for each call that was answered. Raises ValueError."""
     try:
-        pairs = json.loads(_conform(reply, str), object_hook=_as_bytes)
+        pairs = json.loads(reply, object_hook=_as_bytes)
         return [
             _error(_conform(failure, Failure))
             if failure is not None
@@ -41,9 +44,15 @@ def _as_bytes(table: dict[str, Any]) -> object:
     return base64.b64decode(_conform(table[BYTES], str)) if BYTES in table else table
 
 
+def _text(value: str) -> str:
+    return value if value.isascii() else _NO_TEXT.sub("\ufffd", value)
+
+
 def _conform(value: Any, kind: Any) -> Any:
-    if kind is Any or (type(value) is kind and kind in (str, bytes, bool, NoneType)):
+    if kind is Any or (type(value) is kind and kind in (bytes, bool, NoneType)):
         return value
+    if type(value) is kind is str:
+        return _text(value)
     if type(value) is kind and kind in (int, float) and abs(value) < 2**64:
         return value
     origin, parts = get_origin(kind), get_args(kind)
@@ -56,7 +65,7 @@ def _conform(value: Any, kind: Any) -> Any:
     elif isinstance(value, list) and origin is tuple:
         return tuple(_conform(item, part) for item, part in zip(value, parts, strict=True))
     elif isinstance(value, dict) and origin is dict:
-        return {name: _conform(item, parts[1]) for name, item in value.items()}
+        return {_text(name): _conform(item, parts[1]) for name, item in value.items()}
     elif isinstance(value, dict) and is_typeddict(kind) and value.keys() == _hints(kind).keys():
         return {name: _conform(value[name], part) for name, part in _hints(kind).items()}
     raise ValueError
