@@ -179,6 +179,7 @@ class Launcher:
         order = json.dumps({"code": inspect.getsource(supervisor), "command": command})
         self._held.enter_context(host.hold(commands.piped, pipe, order.encode()))
         stub = shlex.join(["exec", host.machine.python, "-I", "-S", "-c", _STUB, pipe])
-        ssh, *options = host.ssh("-tt" if terminal else "-T", "-enone", "-oBatchMode=yes")
-        # A shared connection would outlive mj, and the command would get no hang-up.
-        return [ssh, "-oControlPath=none", *options, stub], self._project.environ
+        # A shared connection would outlive mj, and the command would get no hang-up. Unlike its
+        # long form, -S overrides the machine's own arguments.
+        ssh = host.ssh("-tt" if terminal else "-T", "-Snone", "-enone", "-oBatchMode=yes")
+        return [*ssh, stub], self._project.environ

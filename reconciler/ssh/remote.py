@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from typing import TYPE_CHECKING, Any, cast
 
-from mj.reconciler.host import credentials, serve
+from mj.reconciler.host import credentials, serve, staging
 from mj.reconciler.hosts import Arguments, Host, Item, Result, Unreachable
 from mj.reconciler.programs import find_program
 from mj.reconciler.ssh import replies
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 # A request's size is a measure of the work it asks for. Each such share gets the timeout again.
 _SHARE_BYTES = 1 << 16
 _MAX_SHARES = 30
+# Waiting for a lock there is not the host's silence. These may wait for several in a row.
+_TAKE_LOCKS = (serve.enter, staging.recover, staging.Staging.publish)
+_LOCK_SECONDS = 60
 _NEEDS_PYTHON = "has no Python 3.9 or newer", "Install it there, or name it in `python`."
 _GARBLED = "sent a reply that makes no sense", "Check what runs as `python` there."
 # What ssh or a shell prints is never passed on: the host can make it say anything.
@@ -36,6 +39,7 @@ _CAUSES = {
     "Could not resolve hostname": ("has a name that does not resolve", "Correct `host`."),
     "Connection refused": ("refused the connection", "Check that `{ssh}` works."),
     r"(?m)command not found|: not found|^\S+: (line \d+: )?\S+: No such file": _NEEDS_PYTHON,
+    "Unknown option: -I": _NEEDS_PYTHON,
 }
 _numbers = count()
 
@@ -161,8 +165,9 @@ class SshHost(Host):
     ) -> list[Any]:
         request = pickle.dumps((function, list(calls)), protocol=4)
         shares = min(1 + len(request) // _SHARE_BYTES, _MAX_SHARES)
-        # Waiting for a harness's lock there is not the host's silence.
-        waits = sum(call[-1] for call in calls) if function is credentials.update else 0
+        waits = _LOCK_SECONDS if function in _TAKE_LOCKS else 0
+        if function is credentials.update:  # Its caller says how long.
+            waits = sum(call[-1] for call in calls)
         try:
             reply = link.ask(request, self.machine.timeout * shares + waits)
             results = replies.read(reply, function)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from mj.reconciler.project import Project
-from mj.reconciler.ssh import transport
+from mj.reconciler.ssh import remote, transport  # noqa: F401 (once, and not in each forked mj)
 from mj.schema import loader
 from tests.support import writes
 from tests.support.faults import ForkingSandbox
@@ -41,7 +41,8 @@ class SshSandbox(ForkingSandbox):
 
     def __init__(self, root):
         super().__init__(root)
-        self.network = Network(self)
+        transport._core()
+        self.network = Network(self, quick=True)
         self.host = self.network.add("localhost", self.data / "host")
         self.host.login_bin.rmdir()
         self.host.login_bin.symlink_to(self.bin)

@@ -1,5 +1,9 @@
 """Real sshd, real Codex and moto's server, all on loopback. Run these under scripts/offline."""
 
+import fcntl
+import threading
+from contextlib import contextmanager
+
 import pytest
 
 from tests.support.batch import fill
@@ -22,10 +26,19 @@ def codes(reply):
     return sorted({found["code"] for found in reply["diagnostics"]})
 
 
+@contextmanager
+def held_for(seconds, path):
+    with open(path, "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        (release := threading.Timer(seconds, fcntl.flock, (lock, fcntl.LOCK_UN))).start()
+        yield
+        release.join()
+
+
 @pytest.fixture
 def network(box):
     assert PYTHON39.exists(), "Run `scripts/install-tools python39`."
-    yield (network := Network(box, PYTHON39))
+    yield (network := Network(box, PYTHON39, quick=True))
     network.close()
 
 

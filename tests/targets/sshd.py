@@ -36,7 +36,8 @@ def descendants(pid):
 class Network:
     """Gives the sandbox an `ssh` that knows only the hosts made here."""
 
-    def __init__(self, box, python=None):
+    def __init__(self, box, python=None, *, quick=False):
+        """`quick` does without the default key exchange, which is most of a connection's cost."""
         assert os.path.exists(SSHD), "Install openssh-server."
         self.folder, self.hosts = box.root / "ssh", []
         self.python = os.path.realpath(python or sys.executable)
@@ -60,6 +61,8 @@ class Network:
             IdentityAgent none
             """,
         )
+        if quick:
+            write(self.config, f"{self.config.read_text()}KexAlgorithms ecdh-sha2-nistp256\n")
         # ssh finds ~/.ssh by the password file, whatever HOME is.
         self.log = self.folder / "commands"
         wrapper = f"""\

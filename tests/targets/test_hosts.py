@@ -15,7 +15,7 @@ from tests.logins.world import with_prelude
 from tests.support.batch import fill, tree
 from tests.support.live import codex_login
 from tests.support.sandbox import write
-from tests.targets.conftest import PROFILE, actions, codes, session
+from tests.targets.conftest import PROFILE, actions, codes, held_for, session
 
 # Logs each request, and lets `tamper` change each reply.
 TAP = """
@@ -172,7 +172,7 @@ def test_the_machines_own_options_reach_ssh(box, network, far, source):
 @pytest.mark.parametrize(
     "forged",
     [
-        "7",
+        "'7'",
         "'not json'",
         "'[]'",
         "'[' * 100000",
@@ -342,3 +342,11 @@ def test_a_writer_that_is_still_at_work_there_is_not_disturbed(box, source, home
         assert building.exists()
     box.apply()
     assert not building.parent.exists()
+
+
+def test_waiting_for_a_writer_there_is_not_silence(box, source, home):
+    write(box.repo / "config.local.toml", "machines.far.timeout = 2")
+    write(source / "AGENTS.md", "new\n")
+    with held_for(4, home.parents[2] / "lock"):
+        box.apply()
+    assert (home / "AGENTS.md").read_text() == "new\n"

@@ -1,6 +1,7 @@
 """`mj run` and `mj exec` on an SSH host."""
 
 import subprocess
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -104,6 +105,19 @@ def test_ending_mj_hangs_up_on_the_command(box, far, home):
         until((far.home / "started").exists)
         assert running(box)
     until(lambda: not running(box))
+
+
+@pytest.mark.parametrize("spelling", ["-oControlPath=", "-S"])
+def test_ending_mj_hangs_up_beside_a_shared_connection_too(box, far, source, spelling):
+    # The path of a socket has to be short.
+    with tempfile.TemporaryDirectory() as folder:
+        shared = ["-oControlMaster=auto", "-oControlPersist=60", f"{spelling}{folder}/s"]
+        box.config(PROFILE + session("there", "far") + far.tables + f"extra_args = {shared}")
+        box.apply()
+        with background(box, "exec", "there", "--", "sh", "-c", WAIT):
+            until((far.home / "started").exists)
+            assert Path(folder, "s").is_socket()
+        until(lambda: not running(box))
 
 
 def test_a_login_comes_home_after_the_connection_was_cut(box, far, source, home):

@@ -8,6 +8,7 @@ import pytest
 from tests.logins.conftest import due, form, issuer, login  # noqa: F401
 from tests.logins.homes import Claude, Codex, Kimi, OpenCode
 from tests.logins.world import SESSIONS, World, codes, each
+from tests.targets.conftest import held_for
 
 # ruff: noqa: F811
 
@@ -108,6 +109,14 @@ def test_a_renewal_holds_the_harness_lock_there(world, issuer, due):
     issuer.intercept = try_the_lock
     world.launch()
     assert held == [True]
+
+
+def test_waiting_for_the_harness_lock_there_is_not_silence(world, issuer, login):
+    world.config["machines"]["far"]["timeout"] = 2
+    world.home.put(newer := issuer.rotate(login))
+    with held_for(3, world.second.folder / "auth.lock"):
+        assert codes(world.apply()) == []
+    assert world.everywhere(newer)
 
 
 def test_a_token_is_not_spent_once_its_hosts_name_leads_elsewhere(
