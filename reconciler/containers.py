@@ -17,7 +17,14 @@ from mj.schema.targets import Target
 from mj.schema.values import lookup
 
 # The runtimes read a file of variables line by line, into a buffer of 64 KiB.
-_LINE_CHARACTERS = 8000
+_LINE_BYTES = 65_000
+# What a runtime, the helpers that it starts or their loader would obey, outside the container.
+_STEERING = re.compile(
+    r"(?i)_?(containers?|podman|buildah|buildkit|docker|registry|registries|storage|oci|libcontainer"
+    r"|ld|dyld|glibc|malloc|gconv|bash|xdg|dbus|systemd|python|node|perl\d?|ruby|cloudsdk)_.*"
+    r"|python.*|perl\d.*|go(debug|flags)|env|ifs|shell(opts)?|ps4"
+    r"|(.*_)?(home|host|url|proxy|file|sock|socket|askpass|command|conf|opts|options)|.*(path|dirs?)"
+)
 # Below the user's home: what a session gets only by asking, or never.
 _CREDENTIALS = (".aws", ".config/gh", ".ssh")
 
@@ -35,17 +42,25 @@ class Dialect:
 
 _PULLS = {name: name for name in ("always", "missing", "never")}
 # Process 1 would ignore signals, and a log would keep all that the session prints.
+# Each runtime's own keys for detaching would hold back Ctrl-P, and end the session on Ctrl-Q.
 _OPTIONS = ("--init", "--log-driver=none")
 _DIALECTS = {
     "podman": Dialect(
         "podman",
         # By itself it copies the caller's proxy variables, and SELinux would hide the mounts.
-        (*_OPTIONS, "--http-proxy=false", "--security-opt=label=disable"),
+        (*_OPTIONS, "--http-proxy=false", "--security-opt=label=disable", "--detach-keys="),
         ("rm", "--force", "--time=0"),
         "--unsetenv",
         _PULLS | {"newer": "newer"},
     ),
-    "docker": Dialect("docker", _OPTIONS, ("rm", "--force"), "--env", _PULLS | {"newer": "always"}),
+    "docker": Dialect(
+        "docker",
+        # It has to have such keys.
+        (*_OPTIONS, "--detach-keys=ctrl-^,ctrl-^,ctrl-^"),
+        ("rm", "--force"),
+        "--env",
+        _PULLS | {"newer": "always"},
+    ),
     "apple-container": Dialect("container", (), ("delete", "--force"), None, {}),
 }
 
@@ -83,14 +98,7 @@ class Runtime:
         pipe = f"{os.path.dirname(inside['leases'][0])}/{name}"
         # The image has no home for this user.
         variables = {"HOME": "/tmp", **inside["variables"]}
-        # A runtime takes a lone name, or one with `*`, as an order to copy variables of its own.
-        if odd := [n for n in variables if re.search(r"[\s*#]", n)]:
-            cause = f"a container cannot be given a variable named {odd[0]!r}"
-            raise fault(Rule.CANNOT_LAUNCH, cause, "Use a name with no white space, `*` or `#`.")
-        # Not in the runtime's own environment: XDG_CONFIG_HOME, for one, would have it take its
-        # settings from the staged home. Only a value that does not fit on a line goes that way.
-        long = {n: v for n, v in variables.items() if not _fits_on_a_line(v)}
-        lines = "".join(f"{n}={v}\n" for n, v in variables.items() if n not in long)
+        lines, long = _handed_over(variables)
         removed = [n for n in inside["removed"] if n not in variables]
         limits = {
             "pull": dialect.pulls.get(target.pull_policy),
@@ -113,7 +121,7 @@ class Runtime:
             *inside["argv"][1:],
         ]
         own = {n: v for n, v in self._outside["variables"].items() if n not in removed}
-        with self._host.hold(commands.piped, pipe, os.fsencode(lines)):
+        with self._host.hold(commands.piped, pipe, lines):
             yield self._outside | {
                 "argv": argv,
                 "variables": own | long,
@@ -122,8 +130,27 @@ class Runtime:
             }
 
 
-def _fits_on_a_line(value: str) -> bool:
-    return len(value) < _LINE_CHARACTERS and value.isprintable()
+def _handed_over(variables: Mapping[str, str]) -> tuple[bytes, dict[str, str]]:
+    """A file of variables, and those that fit in none and go in the runtime's own environment.
+
+    There XDG_CONFIG_HOME, for one, would have the runtime take its settings from the staged home.
+    """
+    lines, long = [], {}
+    for name, value in variables.items():
+        # A runtime takes a lone name, or one with `*`, as an order to copy variables of its own.
+        if re.search(r"[\s*#]", name) or not name.isprintable():
+            cause = f"a container cannot be given a variable named {name!r}"
+            raise fault(Rule.CANNOT_LAUNCH, cause, "Use a name with no white space, `*` or `#`.")
+        line = f"{name}={value}"
+        if line.replace("\t", " ").isprintable() and len(line.encode()) < _LINE_BYTES:
+            lines.append(f"{line}\n".encode())
+        elif _STEERING.fullmatch(name):
+            cause = f"{name} does not fit on one line, and would steer the container's runtime"
+            remedy = f"Give it one line of printable text, of under {_LINE_BYTES:,} bytes."
+            raise fault(Rule.CANNOT_LAUNCH, cause, remedy)
+        else:
+            long[name] = value
+    return b"".join(lines), long
 
 
 def _mountable(path: str) -> str:

@@ -1,5 +1,7 @@
 """What a session's target adds to its profile: variables, a note, and the unconstrained policy."""
 
+import os
+import re
 from functools import partial
 
 from mj.renderers import policy
@@ -11,10 +13,13 @@ from mj.renderers.runtimes import digest
 from mj.schema.config import Config
 from mj.schema.desired import Desired
 from mj.schema.diagnostics import Diagnostic, Rule
-from mj.schema.values import with_value
+from mj.schema.documents import place_in
+from mj.schema.values import strings_in, with_value
 
 # Variables that describe the target, so that a plan shows a change and `mj run` asks about it.
 PREFIX = "MJ_TARGET_"
+_PATH = re.compile(r"""(?<![^\s"'=])/[^\s"';|&)\\]+""")
+_HOOKS = "hooks.json"
 _NOTE = """\
 ## This environment is disposable
 
@@ -35,7 +40,10 @@ def is_unconstrained(config: Config, name: str) -> bool:
 def place(draft: Draft, harness: Harness, name: str) -> None:
     config = draft.around.config
     target, where = config.targets[name], partial(config.place, "targets", name)
+    if not target.is_local:
+        _check_paths(draft, name)
     if target.kind != "bare":
+        _check_variables(draft, harness, name)
         for variable in target.environment.keys() - draft.environment.keys():
             draft.declared_at[variable] = partial(where, "environment", variable)
         draft.environment = target.environment | draft.environment
@@ -51,6 +59,44 @@ def place(draft: Draft, harness: Harness, name: str) -> None:
         _unconstrain(draft, harness, name)
     elif not target.is_local:
         draft.diagnostics += missing_guardian(config, harness, name)
+
+
+def _check_variables(draft: Draft, harness: Harness, name: str) -> None:
+    """Those of a container's that mj would override."""
+    config, form = draft.around.config, FORMS[harness.kind](draft.profile, {})
+    reserved = {*harness.reserved_variables(), "MJ_SESSION_ID"}
+    forced = {**form.variables, **form.if_disposable}
+    for variable, value in config.targets[name].environment.items():
+        is_mjs = variable in reserved or variable.startswith(PREFIX)
+        if is_mjs or forced.get(variable, value) != value:
+            cause = f"mj sets {variable} for {harness.title} itself"
+            place = config.place("targets", name, "environment", variable)
+            draft.report(Rule.INVALID_VALUE, cause, "Remove it.", place)
+
+
+def _check_paths(draft: Draft, name: str) -> None:
+    """A harness goes on without a hook that it cannot find, even one that guards it.
+
+    Such a path is not rewritten: the host may have the file, and Codex trusts a hook by its text.
+    """
+    config = draft.around.config
+    if draft.around.repository or Rule.ENTRY_SKIPPED.code in config.top.doctor.ignore:
+        return
+    own = tuple(f"{folder}/" for folder in (config.user_home, config.folder, *draft.roots))
+    texts = [
+        (file, key, text)
+        for file, document in draft.documents.items()
+        if not document.rules.policies.get(())  # A harness's own state.
+        for key, text in strings_in(document.value)
+    ]
+    for file, key, text in [*texts, (_HOOKS, (), draft.text_of(_HOOKS) or "")]:
+        for path in _PATH.findall(text):
+            # Skills are staged, and named a second time by their staged paths.
+            if path.startswith(own) and os.path.isfile(path) and not path.endswith("/SKILL.md"):
+                cause = f"{file} names {path}, a file of this machine, in a session on `{name}`"
+                remedy = "Name a staged copy through the harness's home variable, or put it there."
+                place = place_in(draft.origins.get(file, ()), key) or draft.place()
+                draft.report(Rule.ENTRY_SKIPPED, cause, remedy, place)
 
 
 def _describe(draft: Draft, aspect: str, value: str) -> None:

@@ -1,8 +1,10 @@
 """Sessions in the real Podman, on this machine and over SSH."""
 
 import os
+import select
 import shutil
 import signal
+import subprocess
 import tempfile
 import tomllib
 from contextlib import suppress
@@ -13,13 +15,11 @@ import tomlkit
 
 from tests.harnesses.agents import KEY, Codex, Turn, skill
 from tests.harnesses.conftest import _installed_and_offline, provider  # noqa: F401
-from tests.harnesses.test_logins import conversation, refresh_in_codex
-from tests.logins import homes
 from tests.logins.world import background
 from tests.support.batch import variables
-from tests.support.issuer import Issuer
 from tests.support.live import until
 from tests.support.provider import REPLY
+from tests.support.sandbox import MJ
 from tests.support.terminal import on_terminal
 from tests.targets.podman import IMAGE, Podman
 from tests.targets.sshd import descendants
@@ -85,42 +85,18 @@ def test_codex_completes_a_turn_and_runs_a_command_unasked(box, provider, declar
     box.mj("plan", "--check", "boxed")
 
 
-def test_a_login_that_codex_rotates_in_a_container_comes_home(box, provider, declare):
-    codex, issuer = Codex(box, provider, True), Issuer(provider)
-    codex.configure(custom_provider=False)
-    (home := homes.Codex(codex.home)).put(login := issuer.sign_in())
-    declare(codex.profile | {"environment": issuer.environment})
-    with conversation(box, "run", "boxed", "--", "app-server") as ask:
-        refresh = refresh_in_codex(ask)
-        refresh()
-        assert issuer.latest(login).generation == 2
-        until(lambda: home.holds(issuer.latest(login)))
-        refresh()
-    assert (issuer.latest(login).generation, issuer.revoked) == (3, set())
-    assert home.holds(issuer.latest(login))
-
-
-def test_opencode_takes_its_logins_into_its_database(box, provider, declare):
-    (folder := box.home / "accounts/opencode").mkdir(parents=True)
-    homes.OpenCode(folder).put(login := Issuer(provider).sign_in())
-    quiet = {"OPENCODE_DISABLE_AUTOUPDATE": "1", "OPENCODE_DISABLE_MODELS_FETCH": "1"}
-    declare({"kind": "opencode", "home": str(folder)}, environment=quiet)
-    assert "MJ804" not in box.mj("run", "boxed", "--", "--version").stderr
-    assert homes.OpenCode(staged := box.staged("boxed")).holds(login)
-    assert list(staged.rglob("opencode.db"))
-    assert not list(staged.rglob("mjolnir-credentials.json"))
-
-
 @everywhere
 def test_only_the_declared_variables_get_in(box, podman, declare, source):
     own = {"A_TOKEN": {"from_env": "SOURCE"}, "BOTH": "profile"}
     given = {"BOTH": "target", "LINES": f"{SECRET}\n b=#", "PATH": "/none:/bin", "ODD": ' "$a" #'}
+    given |= {"TABS": "\ta\t", "LONG_PATH": "é" * 32_000, "LONGER": "é" * 40_000}
     box.env |= {"SOURCE": SECRET, "PRIVATE": "mine"}
     declare({"kind": "codex", "home": str(source), "environment": own}, environment=given)
     printed = box.mj("exec", "boxed", "--", "env").stdout
     found = variables(printed)
     assert (found["A_TOKEN"], found["BOTH"], found["ODD"]) == (SECRET, "profile", given["ODD"])
     assert (found["PATH"], found["CODEX_HOME"]) == ("/none:/bin", str(box.staged("boxed")))
+    assert all(found[name] == given[name] for name in ("TABS", "LONG_PATH", "LONGER"))
     assert f"LINES={SECRET}\n b=#\n" in printed
     assert not found.keys() & {"SOURCE", "PRIVATE", "HTTPS_PROXY", "MJ_DATA_DIR", "OPENAI_API_KEY"}
     assert SECRET not in podman.log.read_text()
@@ -137,6 +113,17 @@ def test_arguments_input_terminal_and_status(box, declare, workspace):
     script = '[ -t 0 ] && [ -t 1 ] && read line && echo "got $line"; exit 5'
     shown = on_terminal(box, "exec", "boxed", "--", "sh", "-c", script, typed="hello\n", status=5)
     assert "got hello" in shown
+
+
+def test_no_keys_detach_from_the_container(box, declare):
+    declare()
+    command, pipe = [MJ, "exec", "boxed", "--", "cat"], subprocess.PIPE
+    with subprocess.Popen(command, env=box.env, cwd=box.cwd, stdin=pipe, stdout=pipe) as mj:
+        # The runtime looks for them only where each comes alone.
+        for key in (b"a", b"\x10", b"\x11", b"b"):
+            os.write(mj.stdin.fileno(), key)
+            assert select.select([mj.stdout], [], [], 20)[0]
+            assert os.read(mj.stdout.fileno(), 1) == key
 
 
 def test_a_signal_reaches_the_command(box, declare, workspace):

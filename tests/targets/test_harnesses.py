@@ -1,4 +1,4 @@
-"""The real harnesses on an SSH host."""
+"""The real harnesses on an SSH host, and their logins there and in a container."""
 
 import tomllib
 
@@ -12,6 +12,8 @@ from tests.logins import homes
 from tests.support.issuer import Issuer
 from tests.support.live import until
 from tests.support.provider import REPLY
+from tests.targets.test_containers import declare as in_container  # noqa: F401
+from tests.targets.test_containers import machine, podman  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -30,6 +32,13 @@ def declare(box, far):
     return declare
 
 
+@pytest.fixture(params=[("there", "declare"), ("boxed", "in_container")], ids=["host", "container"])
+def away(request):
+    """The name of a session, and the function that applies it with a profile."""
+    session, fixture = request.param
+    return session, request.getfixturevalue(fixture)
+
+
 def test_codex_completes_a_turn_there(box, far, provider, declare):
     codex = Codex(box, provider, True)
     codex.files({"AGENTS.md": "mark-house", "skills/one/SKILL.md": skill("one")})
@@ -43,12 +52,13 @@ def test_codex_completes_a_turn_there(box, far, provider, declare):
     box.mj("plan", "--check", "there")
 
 
-def test_a_login_that_codex_rotates_there_comes_home(box, provider, declare):
+def test_a_login_that_codex_rotates_there_comes_home(box, provider, away):
+    session, declare = away
     codex, issuer = Codex(box, provider, True), Issuer(provider)
     codex.configure(custom_provider=False)
     (home := homes.Codex(codex.home)).put(login := issuer.sign_in())
     declare(codex.profile | {"environment": issuer.environment})
-    with conversation(box, "run", "there", "--", "app-server") as ask:
+    with conversation(box, "run", session, "--", "app-server") as ask:
         refresh = refresh_in_codex(ask)
         refresh()
         assert issuer.latest(login).generation == 2
@@ -58,13 +68,15 @@ def test_a_login_that_codex_rotates_there_comes_home(box, provider, declare):
     assert home.holds(issuer.latest(login))
 
 
-def test_opencode_there_takes_its_logins_into_its_database(box, provider, declare):
+def test_opencode_there_takes_its_logins_into_its_database(box, provider, away):
+    session, declare = away
     (folder := box.home / "work/opencode").mkdir(parents=True)
     homes.OpenCode(folder).put(login := Issuer(provider).sign_in())
     quiet = {"OPENCODE_DISABLE_AUTOUPDATE": "1", "OPENCODE_DISABLE_MODELS_FETCH": "1"}
     declare({"kind": "opencode", "home": str(folder), "environment": quiet})
-    box.mj("run", "there", "--", "--version")
-    staged = box.staged("there")
+    warned = "MJ804" in box.mj("run", session, "--", "--version").stderr
+    assert warned == (session == "there")
+    staged = box.staged(session)
     assert homes.OpenCode(staged).holds(login)
     assert list(staged.rglob("opencode.db"))
     assert not list(staged.rglob("mjolnir-credentials.json"))

@@ -9,6 +9,7 @@ import pytest
 from tests.logins.world import with_prelude
 from tests.support.acp_agent import StandIn
 from tests.support.batch import variables
+from tests.support.registry import Registry, program
 from tests.support.sandbox import write
 from tests.targets.conftest import PROFILE, actions, codes, session
 from tests.test_acp import MODES, option, talk
@@ -72,11 +73,11 @@ def test_the_runtime_gets_the_targets_limits_and_no_value(box, source, kind, own
 )
 def test_the_container_runs_as_the_user(box, source, kind, security, options):
     applied(box, kind)
-    program = with_prelude("""
+    as_another = with_prelude("""
         from mj.reconciler.host import commands
         commands.user_ids = lambda: (501, 20)
     """)
-    box.run(*program, "run", "boxed", env={"SECURITY": security})
+    box.run(*as_another, "run", "boxed", env={"SECURITY": security})
     assert [word for word in asked(box) if word.startswith("--user")] == options
 
 
@@ -154,6 +155,71 @@ def test_a_name_that_would_copy_the_callers_variables_is_refused(box, source, va
     applied(box, profile=f"{PROFILE}environment.{variable}\n")
     assert "cannot be given a variable" in box.mj("run", "boxed", status=1).stderr
     assert not (box.home / "run").exists()
+
+
+@pytest.mark.parametrize(
+    "name", ["LD_PRELOAD", "PATH", "CONTAINERS_CONF", "DOCKER_HOST", "https_proxy", "PYTHONSTARTUP"]
+)
+def test_several_lines_cannot_steer_the_runtime(box, source, name):
+    applied(box, more=f'environment.{name} = "canary \\n"')
+    said = box.mj("run", "boxed", status=1).stderr
+    assert f"{name} does not fit on one line" in said
+    assert "canary" not in said
+    assert not (box.home / "run").exists()
+
+
+def test_a_key_of_several_lines_is_handed_over(box, source):
+    applied(box, more='environment.SSH_PRIVATE_KEY = "one\\ntwo"')
+    box.mj("run", "boxed")
+    assert "--env=SSH_PRIVATE_KEY" in asked(box)
+    assert "SSH_PRIVATE_KEY=one\ntwo\n" in (box.home / "outside").read_text()
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        *(("codex", "CODEX_HOME"), ("opencode", "XDG_DATA_HOME"), ("codex", "MJ_SESSION_ID")),
+        *(("codex", "MJ_TARGET_IMAGE"), ("grok", "GROK_SANDBOX"), ("claude", "IS_SANDBOX")),
+    ],
+)
+def test_a_target_cannot_set_what_mj_sets(box, kind, name):
+    declare(box, more=f'environment.{name} = "a"', profile=f'[profiles.work]\nkind = "{kind}"\n')
+    plan = box.json("plan", status=1)
+    assert actions(plan) == [("boxed", "pod", "blocked"), ("work", "localhost", "create")]
+    (found,) = (found for found in plan["diagnostics"] if found["severity"] == "error")
+    assert (found["cause"].split()[:3], found["line"]) == (["mj", "sets", name], 9)
+
+
+def test_a_target_may_set_what_mj_would_not_change(box):
+    more = 'environment = { IS_SANDBOX = "1", XDG_DATA_HOME = "/data" }'
+    applied(box, more=more, profile='[profiles.work]\nkind = "claude"\n')
+    box.mj("run", "boxed")
+    assert {"IS_SANDBOX=1", "XDG_DATA_HOME=/data"} <= set(asked(box, "inside"))
+
+
+def test_a_file_of_this_machine_in_the_settings_is_warned_of(box, source):
+    guard, notify = (write(source / "hooks" / name, "") for name in ("guard", "notify"))
+    hooks = [{"type": "command", "command": f'sh "{guard}" "$CODEX_HOME{notify}" /bin/sh'}]
+    write(source / "hooks.json", {"hooks": {"PreToolUse": [{"hooks": hooks}]}})
+    write(source / "config.toml", f'model = "a"\nnotify = ["{notify}", "{source}/absent"]')
+    declare(box)
+    found = [one for one in box.json("plan")["diagnostics"] if one["code"] == "MJ204"]
+    assert sorted(one["cause"].partition(",")[0] for one in found) == [
+        f"config.toml names {notify}",
+        f"hooks.json names {guard}",
+    ]
+    assert "MJ204" not in codes(box.json("plan", "work"))
+    declare(box, more='[doctor]\nignore = ["MJ204"]')
+    assert "MJ204" not in codes(box.json("plan"))
+
+
+def test_a_pin_that_a_container_does_not_use_is_warned_of(box):
+    with Registry() as registry:
+        pin = registry.download(program("pinned"))
+        applied(box, profile=f'[profiles.work]\nkind = "grok"\n{pin}')
+        assert "of its image, and not the pinned one" in box.mj("run", "boxed").stderr
+        assert registry.requests == []
+    assert "--entrypoint=grok" in asked(box)
 
 
 @pytest.mark.parametrize("name", ["MJ_GITHUB_ACCESS", "MJ_AWS_IDENTITY"])
