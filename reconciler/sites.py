@@ -9,10 +9,9 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mj.reconciler.host import safe
 from mj.reconciler.host.fingerprints import digest, hasher
@@ -48,8 +47,7 @@ def site_in(address: str) -> str:
     return "" if address.startswith("/") or ":" not in address else address.partition(":")[0]
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(NamedTuple):
     """How to reach a site. It is stored, since a home can outlive its target."""
 
     name: str
@@ -58,22 +56,23 @@ class Route:
     user_home: str | None = None
 
 
-@dataclass
 class Connections:
     """Kept when a config is loaded again."""
 
-    hosts: list["SshHost"] = field(default_factory=list)
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    def __init__(self) -> None:
+        self._hosts: dict[object, list[SshHost]] = {}
+        self._lock = threading.Lock()
 
     def to(self, route: Route, environ: Mapping[str, str]) -> "SshHost":
         from mj.reconciler.ssh.remote import SshHost
 
-        with self.lock:
-            for host in self.hosts:
+        with self._lock:
+            alike = self._hosts.setdefault(route.machine.identity, [])
+            for host in alike:
                 if host.machine == route.machine and route.instance in (None, host.instance):
                     return host
-            self.hosts.append(SshHost(route.name, route.machine, route.instance, environ))
-            return self.hosts[-1]
+            alike.append(SshHost(route.name, route.machine, route.instance, environ))
+            return alike[-1]
 
 
 class _Unknown(Host):
@@ -160,7 +159,7 @@ class Sites:
         host = self.remote(site)
         route = Route(host.name, host.machine, host.instance, host.user_home)
         if route != self._stored(site):
-            stored = vars(route) | {"machine": host.machine.model_dump(exclude_none=True)}
+            stored = route._asdict() | {"machine": host.machine.model_dump(exclude_none=True)}
             safe.make_private_folders(self._routes)
             safe.replace(self._routes, f"{site}.json", json.dumps(stored).encode())
 
