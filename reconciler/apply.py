@@ -221,7 +221,8 @@ class _Writer:
                 if _is_written(entry) and entry.compiled:
                     slots = () if entry.exists else entry.compiled.desired.logins or ()
                     seeds = logins.seeds(slots, self.project.home(entry.home))
-                    shares.setdefault(host, []).append(_Task(entry, makers[key].job(entry), seeds))
+                    task = _Task(entry, makers[key].job(entry), seeds)
+                    shares.setdefault(host, []).append(task)
             except OSError as error:
                 self._fail(entry, error)
         contents = {key: Contents(key, maker.contents) for key, maker in makers.items()}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import reduce
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -159,9 +160,9 @@ def _add_machine(config: Config, name: str, table: Any) -> None:
         problem = "does not fit the id: only the machine `local` has the kind local"
         raise _invalid(config, (*at, "kind"), problem, "Change the id or the kind.")
     if isinstance(machine, SshMachine):
-        connection = {"kind", "host", "user", "identity_file", "extra_args"}
+        connection = attrgetter("host", "user", "identity_file", "extra_args")
         for other_name, other in config.machines.items():
-            if other.model_dump(include=connection) == machine.model_dump(include=connection):
+            if isinstance(other, SshMachine) and connection(other) == connection(machine):
                 problem = f"is the same connection as the machine `{other_name}`"
                 raise _invalid(config, at, problem, "Keep one, and point both targets at it.")
     config.machines[name] = machine
