@@ -23,7 +23,8 @@ runs:
     - name: Install mj
       shell: bash
       run: |
-        python3 -m venv "$RUNNER_TEMP/mj"
+        # -I keeps the checkout, which may be anyone's branch, off Python's import path.
+        python3 -I -m venv "$RUNNER_TEMP/mj"
         "$RUNNER_TEMP/mj/bin/pip" install --quiet \
           --constraint "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH"
     - name: Check the config

@@ -26,6 +26,12 @@ def _faults(report: Report) -> list[tuple[Finding, Diagnostic]]:
     return sorted(found, key=lambda pair: ((p := pair[1].place or nowhere).file, p.line or 0))
 
 
+def _notes(report: Report) -> Iterator[str]:
+    for finding in report.findings:
+        if finding.diagnostic and finding.severity == "note":
+            yield f"{finding.title}: not checked: {finding.diagnostic.cause}"
+
+
 def text(report: Report) -> Iterator[Line]:
     for finding in report.findings:
         if finding.diagnostic is None:
@@ -63,19 +69,19 @@ def github(report: Report) -> Iterator[Line]:
         return "".join(f"%{ord(c):02X}" if c in f"%\r\n{special}" else c for c in str(value))
 
     for finding, found in _faults(report):
-        fields: dict[str, object] = {"title": f"{found.rule.code} {found.rule.title}"}
+        fields: dict[str, object] = {}
+        cause = found.cause
         if place := found.place:
-            fields = {
-                "file": report.path(place.file),
-                "line": place.line,
-                "col": place.column,
-            } | fields
+            fields = {"file": (path := report.path(place.file)), "line": place.line}
+            fields["col"] = place.column
+            # Only ten of a kind become annotations, and the log shows just the message.
+            cause = f"{Place(Path(path), place.line, place.column)}: {cause}"
+        fields["title"] = f"{found.rule.code} {found.rule.title}"
         properties = ",".join(f"{key}={escaped(v, ':,')}" for key, v in fields.items() if v)
-        message = escaped(f"{printable(found.cause)}\n{printable(found.remedy)}")
+        message = escaped(f"{printable(cause)}\n{printable(found.remedy)}")
         yield [f"::{finding.severity} {properties}::{message}"]
-    yield from (
-        [f"{check.title}: {check.detail}"] for check in report.checks() if not check.checked
-    )
+    # In a line that is no command, the runner obeys the older form, `##[name]`, wherever it stands.
+    yield from ([note.replace("##[", "## [")] for note in _notes(report))
     yield [_summary(report)]
 
 
@@ -102,15 +108,12 @@ def sarif(report: Report) -> Table:
             "ruleIndex": rules.index(found.rule),
             "level": found.rule.severity,
             "message": {"text": _sarif_text(f"{found.cause}. {found.remedy}")},
-            "locations": [_sarif_location(report, found.place)] if found.place else [],
+            # GitHub refuses the whole file if one result has none.
+            "locations": [_sarif_location(report, found.place or Place(report.config))],
         }
         for found in faults
     ]
-    notes = [
-        {"level": "note", "message": {"text": _sarif_text(f"{check.title}: {check.detail}")}}
-        for check in report.checks()
-        if not check.checked
-    ]
+    notes = [{"level": "note", "message": {"text": _sarif_text(note)}} for note in _notes(report)]
     run = {
         "tool": {"driver": driver},
         "columnKind": "unicodeCodePoints",
@@ -128,11 +131,6 @@ def _sarif_text(text: str) -> str:
 
 def _sarif_location(report: Report, place: Place) -> Table:
     path = report.path(place.file)
-    location: Table = {
-        "artifactLocation": {
-            "uri": Path(path).as_uri() if os.path.isabs(path) else quote(os.fsencode(path))
-        }
-    }
-    if place.line:
-        location["region"] = {"startLine": place.line, "startColumn": place.column or 1}
-    return {"physicalLocation": location}
+    uri = Path(path).as_uri() if os.path.isabs(path) else quote(os.fsencode(path))
+    region = {"startLine": place.line or 1, "startColumn": place.column or 1}
+    return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}

@@ -120,9 +120,10 @@ def compile_profile(name: str, around: Surroundings) -> Draft:
         sessions = (one for one in around.config.sessions.values() if one.profile == name)
         for placement in dict.fromkeys(one.placement for one in sessions if draft.unplaced):
             if is_unconstrained(around.config, placement.target):
-                found = compiler.placed(draft, placement).diagnostics
-                draft.diagnostics += [one for one in found if one not in draft.diagnostics]
+                # Rendering is what holds the target's variables to the policy.
+                compiler.render(placed := compiler.placed(draft, placement), Facts())
+                draft.diagnostics += placed.diagnostics
     except Fault as failure:
         draft.diagnostics += failure.diagnostics
-    draft.diagnostics = list(map(around.library.anchored, draft.diagnostics))
+    draft.diagnostics = list(map(around.library.anchored, dict.fromkeys(draft.diagnostics)))
     return draft

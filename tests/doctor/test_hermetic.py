@@ -83,8 +83,9 @@ def test_nothing_but_the_repository_and_read_only_git_is_touched(box, in_git):
     paths = {Path(str(event[1])).resolve() for event in events if event[0] in reading}
     scratch = {str(path.relative_to(box.root)) for path in paths if path.is_relative_to(box.root)}
     assert {"repo/config.toml", "repo/work/skills/a/SKILL.md"} <= scratch
-    assert [path for path in scratch if not path.startswith(("repo/", "cwd"))] == []
-    assert not scratch & {"repo/secrets.toml", "repo/config.local.toml"}
+    # What is opened from an open folder is audited by its name alone, and so seems to be in cwd.
+    assert {path.partition("/")[0] for path in scratch} <= {"repo", "cwd"}
+    assert not {path.name for path in paths} & {"secrets.toml", "config.local.toml"}
     assert {
         "`home`, which the repository does not hold",
         "`files`, which the repository does not hold",

@@ -127,7 +127,8 @@ def test_github_gets_one_annotation_for_each_fault(faulty):
     error, warning = (line for line in faulty("github").splitlines() if line.startswith("::"))
     assert error == (
         "::error file=team a/config.toml,line=4,col=3,title=MJ103 unknown key"
-        "::`profiles.work.enabeld` is not a key that mj knows%0ADid you mean `enabled`?"
+        "::team a/config.toml:4:3: "
+        "`profiles.work.enabeld` is not a key that mj knows%0ADid you mean `enabled`?"
     )
     assert warning.startswith("::warning file=team a/é%2Cx/config.toml,line=2,col=2,title=MJ207 ")
 
@@ -190,6 +191,22 @@ def test_names_from_files_stay_text(box, form):
     assert [line.split("::", 2)[2].count("%0A") for line in commands] == (
         [1, 1] if form == "github" else []
     )
+
+
+def test_a_note_holds_no_command_for_githubs_runner(box):
+    box.config(ONE)
+    write(box.repo / "##[error]a", b"#" * (17 << 20))
+    git(box, "init")
+    assert "## [error]a" in box.mj("doctor", "--ci", "--format", "github").stdout
+
+
+def test_every_sarif_result_has_the_location_that_github_requires(box):
+    box.config(ONE)
+    write(box.repo / ".git", "no repository")
+    (run,) = json.loads(box.mj("doctor", "--ci", "--format", "sarif", status=None).stdout)["runs"]
+    (result,) = run["results"]
+    (location,) = result["locations"]
+    assert location["physicalLocation"]["artifactLocation"] == {"uri": "config.toml"}
 
 
 def test_strict_fails_on_a_warning(box):

@@ -40,7 +40,7 @@ def examine(
     try:
         path = locations.find_config(given, outside)
         checkout = Checkout.around(path, outside)
-        report.root, report.listed = checkout.root, checkout.files or {}
+        report.root, report.config, report.listed = checkout.root, path, checkout.files or {}
         report.add("git", "Git", checkout.failure)
         if ci:
             config = hermetic.load(path, checkout.root)

@@ -12,7 +12,7 @@ from mj.schema.locations import SECRETS_FILE
 from mj.schema.masking import Masker, is_credential_name
 
 _KEY = re.compile(
-    r"""(?P<key>(?:[\w.-]{1,64}|"[\w ./*-]{1,64}"){1,8})\s*(=(?!=|$)|(?<="):|:\B)\s*"""
+    r"""(?P<key>(?:[\w.-]{1,64}+|"[\w ./*-]{1,64}"){1,8})\s*(=(?!=|$)|(?<="):|:\B)\s*"""
 )
 _HEADER = re.compile(r"""\[\[?\w[\w ."'-]{0,200}\]?\]?$|---$""")
 _HARMLESS_VALUE = re.compile(
@@ -61,7 +61,7 @@ def excerpt(found: Diagnostic, line: str) -> Excerpt:
     lead = f"{_ELIDED} " if at > indent else ""
     name, value = (
         key["key"].replace('"', "").rpartition(".")[2],
-        re.sub(r"\s+#[^\"']*$", "", line[key.end() :]),
+        re.sub(r"(?<!\s)\s++#[^\"']*+$", "", line[key.end() :]),
     )
     secret = found.place.file.name == SECRETS_FILE or is_credential_name(name)
     secret |= found.rule in (Rule.PLAIN_SECRET, Rule.TRACKED_SECRET)

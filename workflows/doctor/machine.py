@@ -120,10 +120,14 @@ def _drift(project: Project, entry: SessionPlan) -> Iterator[Diagnostic]:
 
 
 def _add_targets(report: Report, around: Surroundings) -> None:
+    """The variables of the targets that no session has used: a plan reports those of the others."""
+    reported = {finding.diagnostic.place for finding in report.findings if finding.diagnostic}
     for name, target in around.config.targets.items():
         for variable, value in target.environment.items() if target.enabled else ():
-            if around.secrets.resolve(value) is None:
+            if around.secrets.resolve(value) is not None:
+                continue
+            place = around.config.place("targets", name, "environment", variable)
+            if place not in reported:
                 cause = f"{variable} of the target `{name}` is unset or blank"
-                place = around.config.place("targets", name, "environment", variable)
                 unset = Diagnostic(Rule.SECRET_UNSET, cause, "Set it, or remove the entry.", place)
                 report.add(f"targets.{name}.environment", f"Target {name}", [unset])

@@ -65,6 +65,6 @@ def is_dotenv(path: str) -> bool:
 
 
 def in_dotenv(text: str) -> Iterator[int]:
-    for match in re.finditer(r"(\w{1,200})[ \t]*=[ \t]*[\"']?([^\n\"']*)", text):
+    for match in re.finditer(r"\b(\w++)[ \t]*+=[ \t]*[\"']?([^\n\"']*)", text):
         if is_credential_name(match[1]) and not _NO_SECRET.search(match[2]):
             yield match.start(2)

@@ -4,9 +4,8 @@ import codecs
 import os
 from pathlib import Path
 
-from mj.reconciler.host import safe
 from mj.schema.diagnostics import Rule
-from mj.workflows.authoring.appending import ignore
+from mj.workflows.authoring.appending import ignore, rewrite
 from mj.workflows.doctor.report import Report
 
 _ABOUT_GIT = (Rule.NOT_IGNORED, Rule.TRACKED_PRIVATE_FILE)
@@ -43,7 +42,5 @@ def _ignoring_folder(root: Path, name: str) -> Path:
 def _remove_mark(file: Path) -> bool:
     if not (content := file.read_bytes()).startswith(codecs.BOM_UTF8):
         return False
-    with safe.replacing(*os.path.split(os.path.realpath(file))) as descriptor:
-        safe.write_all(descriptor, content.removeprefix(codecs.BOM_UTF8))
-        os.fchmod(descriptor, file.stat().st_mode & 0o777)
+    rewrite(file, content.removeprefix(codecs.BOM_UTF8))
     return True

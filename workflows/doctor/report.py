@@ -11,9 +11,12 @@ from pathlib import Path
 from mj.renderers.draft import Draft
 from mj.schema import documents
 from mj.schema.diagnostics import Diagnostic, Fault, Rule
+from mj.schema.locations import CONFIG_FILE
 from mj.schema.reports import Check, Status
 
-_SILENCER = re.compile(r"(?:#|//|<!--)\s*mj:\s*ignore\[([^]]*)\]")
+_SILENCER = re.compile(r"(?:#|//|<!--)\s*mj:\s*ignore\[([^]]{0,500})\]")
+# A longer line is a machine's work, and would be searched again for each of its many faults.
+_MAX_LINE = 10_000
 _STATUSES: dict[str, Status] = {"error": "fixable", "warning": "warning", "note": "unsupported"}
 
 
@@ -36,6 +39,8 @@ class Finding:
 class Report:
     # The repository, or else the config's folder. Paths below it are reported relative to it.
     root: Path
+    # Where a fault with no place of its own is shown, in a format that needs one.
+    config: Path = Path(CONFIG_FILE)
     # Each file that git tracks (True) or would add (False).
     listed: dict[str, bool] = field(default_factory=dict)
     # The profiles that were examined, for the checks that look across all of them.
@@ -70,14 +75,10 @@ class Report:
             self.add(name, title, failure.diagnostics)
 
     def silence(self, codes: Collection[str]) -> None:
-        heard = [
-            f
-            for f in self.findings
-            if not (f.diagnostic and self._is_silenced(f.diagnostic, codes))
-        ]
-        kept = set(map(id, heard))
-        self.silenced = [finding for finding in self.findings if id(finding) not in kept]
-        self.findings = heard
+        every, self.findings = self.findings, []
+        for finding in every:
+            is_silenced = finding.diagnostic and self._is_silenced(finding.diagnostic, codes)
+            (self.silenced if is_silenced else self.findings).append(finding)
 
     def _is_silenced(self, found: Diagnostic, codes: Collection[str]) -> bool:
         """By the config, by a comment on its line, or by one that is alone on the line above."""
@@ -97,11 +98,10 @@ class Report:
             self._lines[file] = []
             with suppress(Fault):
                 text = (documents.read_bytes(file) or b"").decode("utf-8-sig", "replace")
-                self._lines[file] = text.split("\n")
+                lines = (line.rstrip() for line in text.split("\n"))
+                self._lines[file] = [line if len(line) <= _MAX_LINE else "" for line in lines]
         number = found.place.line + offset
-        return (
-            self._lines[file][number - 1].rstrip() if 0 < number <= len(self._lines[file]) else None
-        )
+        return self._lines[file][number - 1] if 0 < number <= len(self._lines[file]) else None
 
     def counts(self) -> Counter[str]:
         return Counter(finding.severity for finding in self.findings if not finding.repeated)

@@ -8,12 +8,12 @@ from itertools import islice
 from pathlib import Path
 
 from mj.providers import git
+from mj.reconciler.host import safe
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses import every_harness, harness_for
 from mj.schema.config import Config
 from mj.schema.declarations import Include, Server
-from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, line_and_column, not_checked
-from mj.schema.documents import read_bytes
+from mj.schema.diagnostics import Diagnostic, Place, Rule, line_and_column, not_checked
 from mj.schema.locations import LOCAL_FILE, SECRETS_FILE
 from mj.schema.masking import is_credential_name
 from mj.schema.secrets import FromSecret
@@ -107,15 +107,14 @@ def _stray_logins(checkout: Checkout) -> Iterator[str]:
 def _holds_keys(checkout: Checkout, dotenv: Path) -> bool:
     path = checkout.relative(dotenv) or ""
     listed = path in (checkout.files or ())
-    names = re.findall(rb"(\w+)\s*=", _content(checkout, path)) if listed else []
+    names = re.findall(rb"\b(\w++)\s*+=", _content(checkout, path)) if listed else []
     return any(is_credential_name(name.decode()) for name in names)
 
 
 def _content(checkout: Checkout, path: str) -> bytes:
     """Empty for a link, of which git holds only the name that it leads to."""
-    with suppress(Fault):
-        if os.path.realpath(file := checkout.root / path) == str(file):
-            return read_bytes(file) or b""
+    with suppress(OSError):
+        return safe.read(str(checkout.root), path) or b""
     return b""
 
 
@@ -163,6 +162,8 @@ def _files_in_reach(config: Config, checkout: Checkout, drafts: list[Draft]) -> 
 def _scan(checkout: Checkout, path: str) -> Iterator[Diagnostic]:
     content, file = _content(checkout, path), checkout.root / path
     text = "" if b"\0" in content else content.decode("utf-8-sig", "replace")
+    if text and len(content) > safe.MAX_READ:
+        yield not_checked(f"{path} past its first 16 MiB", Place(file))
     remedy = "Revoke it. Keep the new one in secrets.toml, and use `from_secret`."
     if not (checkout.files or {}).get(path):
         remedy = "git would add this file. Ignore it, or move the secret to secrets.toml."
