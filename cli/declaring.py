@@ -53,7 +53,9 @@ def _pin_lines(pin: "Moved") -> Iterator[Line]:
         yield [Styled(f"    and {len(files) - _LISTED_FILES:,} more", "dim")]
 
 
-def _spelt(pin: dict[str, Any]) -> str:
+def _spelt(pin: Any) -> str:
+    if not isinstance(pin, dict):
+        return "a damaged pin"
     packages = (part for part in pin.values() if isinstance(part, dict))
     named = ", ".join(f"{part.get('package')}@{part.get('version')}" for part in packages)
     return named or str(pin.get("commit"))[:12]

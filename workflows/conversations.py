@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mj.reconciler.copying import Folder, copy_conversations
-from mj.reconciler.host import conversations, scan
+from mj.reconciler.host import conversations, scan, syscalls
 from mj.reconciler.hosts import HERE, Unreachable, unwrap
 from mj.reconciler.project import Project
 from mj.reconciler.sites import session_in, site_of
@@ -60,6 +60,8 @@ def _transfer(project: Project, row: Recorded, inward: bool) -> Transfer:
                 copied, diverged = copy_conversations(
                     source, target, harness.conversation_summaries
                 )
+                if copied:
+                    target.host.call(syscalls.flush_file_system, target.root)
                 result.copied += copied
                 result.diagnostics += [_diverged(Path(result.target, entry, p)) for p in diverged]
             elif lines := source.host.call(conversations.read_index, source.root, source.name):

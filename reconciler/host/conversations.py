@@ -9,22 +9,25 @@ import json
 import os
 import sqlite3
 import stat
-from collections.abc import Iterator
 from contextlib import closing
-from typing import BinaryIO
 
-from . import safe
+from . import records, safe
 
 _CHUNK = 1 << 20
+_MAX_INDEX = 256 << 20
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 def listing(root: str, folder: str) -> dict[str, tuple[int, int]]:
     """The size and modification time of each file, by its path inside the folder."""
-    return {
-        path.partition("/")[2]: (info.st_size, info.st_mtime_ns)
-        for path in files_in(root, folder)
-        if (info := safe.lstat(root, path))
-    }
+    found = {}
+    for path, stamp in records.files_in(root, folder):
+        # To pass over it would make a copy look complete.
+        if stamp is None:
+            raise OSError(errno.EIO, "it cannot be read, or nests too deeply", f"{root}/{path}")
+        if not path.endswith(safe.temporary_name("")[1:]):
+            found[path[len(folder) + 1 :]] = stamp[1], stamp[2]
+    return dict(sorted(found.items()))
 
 
 def is_taken(root: str, path: str) -> bool:
@@ -33,26 +36,29 @@ def is_taken(root: str, path: str) -> bool:
 
 def digest_of_start(root: str, path: str, length: int) -> str:
     seen = hashlib.sha256()
-    with _open(root, path) as file:
+    with records.open_file(root, path) as file:
         while piece := file.read(min(_CHUNK, length - file.tell())):
             seen.update(piece)
     return seen.hexdigest()
 
 
 def read_piece(root: str, path: str, offset: int, length: int) -> bytes:
-    with _open(root, path) as file:
+    with records.open_file(root, path) as file:
         file.seek(offset)
         return file.read(length)
 
 
 def write_piece(root: str, path: str, offset: int, data: bytes, modified: int | None) -> None:
-    """The last piece comes with the file's time, and puts the whole in place."""
+    """The last piece comes with the file's time, and puts the whole in place.
+
+    The caller flushes the file system after the last file, which makes the renames last.
+    """
     with safe.parent_of(root, path, create=True) as (folder, name):
         temporary = safe.temporary_name(name)
         if not offset:
             with safe.if_there():
                 os.unlink(temporary, dir_fd=folder)
-        flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK if offset else safe.CREATE
+        flags = _APPEND if offset else safe.CREATE
         with safe.closing(os.open(temporary, flags, 0o600, dir_fd=folder)) as descriptor:
             try:
                 if os.fstat(descriptor).st_size != offset:
@@ -66,28 +72,26 @@ def write_piece(root: str, path: str, offset: int, data: bytes, modified: int | 
             except BaseException:
                 os.unlink(temporary, dir_fd=folder)
                 raise
-        if modified is not None:
-            os.fsync(folder)
 
 
 def merge_index(root: str, path: str, theirs: bytes, homes: tuple[str, str]) -> None:
     """Append the JSON lines that `root/path` lacks, with the one home's path made the other's."""
     old, new = (json.dumps(f"{home}/", ensure_ascii=False)[:-1].encode() for home in homes)
-    flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
-    with safe.parent_of(root, path) as (folder, name):
-        with open(os.open(name, flags, 0o600, dir_fd=folder), "r+b") as file:
-            ours = file.read()
-            known = set(ours.splitlines())
-            lines = [line for line in theirs.replace(old, new).splitlines() if line not in known]
-            if lines:
-                start = b"\n" if ours and not ours.endswith(b"\n") else b""
-                file.write(start + b"\n".join(lines) + b"\n")
+    if (info := safe.lstat(root, path)) and not stat.S_ISREG(info.st_mode):
+        raise OSError(errno.EINVAL, "it is not a regular file", f"{root}/{path}")
+    ours = read_index(root, path) or b""
+    known = set(ours.splitlines())
+    if lines := [line for line in theirs.replace(old, new).splitlines() if line not in known]:
+        start = b"\n" if ours and not ours.endswith(b"\n") else b""
+        with safe.parent_of(root, path) as (folder, name):
+            with safe.closing(os.open(name, _APPEND | os.O_CREAT, 0o600, dir_fd=folder)) as file:
+                safe.write_all(file, start + b"\n".join(lines) + b"\n")
 
 
 def read_index(root: str, path: str) -> bytes | None:
-    with safe.if_there(), _open(root, path) as file:
-        return file.read()
-    return None
+    if (info := safe.lstat(root, path)) and info.st_size > _MAX_INDEX:
+        raise OSError(errno.EFBIG, "it is over the limit of 256 MiB", f"{root}/{path}")
+    return safe.read(root, path, _MAX_INDEX)
 
 
 def request_rescan(root: str) -> None:
@@ -104,17 +108,3 @@ def request_rescan(root: str) -> None:
                     )
         except sqlite3.Error as error:
             raise OSError(errno.EIO, str(error), path) from None
-
-
-def files_in(root: str, folder: str) -> Iterator[str]:
-    with safe.if_there(), safe.parent_of(root, folder) as (parent, name):
-        for path, _, names, descriptor in os.fwalk(name, dir_fd=parent):
-            for file in sorted(names):
-                regular = stat.S_ISREG(os.lstat(file, dir_fd=descriptor).st_mode)
-                if regular and not file.endswith(safe.temporary_name("")[1:]):
-                    yield f"{path}/{file}"
-
-
-def _open(root: str, path: str) -> BinaryIO:
-    with safe.parent_of(root, path) as (folder, name):
-        return open(os.open(name, safe.READ, dir_fd=folder), "rb")

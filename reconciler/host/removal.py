@@ -1,21 +1,30 @@
-"""Looks through a home that is to be deleted, and deletes it."""
+"""Looks through what `mj gc` may delete on one machine, and deletes a home."""
 
 from __future__ import annotations
 
+import errno
+import glob
 import json
 import os
 import stat
 from contextlib import suppress
 
-from . import conversations, credentials, locks, publish, safe
+from . import conversations, credentials, locks, publish, records, runtimes, safe
 
 
 def inventory(
     home: str, aside: str, entries: list[str]
 ) -> tuple[int | None, int | None, dict[str, list[str]]]:
     """The sizes of the two folders, if they exist, and the files of each entry of the home."""
-    sizes = [safe.size_of(path) if os.path.isdir(path) else None for path in (home, aside)]
-    return sizes[0], sizes[1], {entry: _files(home, entry) for entry in entries}
+    try:
+        sizes = [safe.size_of(path) if os.path.isdir(path) else None for path in (home, aside)]
+    except RecursionError:
+        raise OSError(errno.ELOOP, "its folders nest too deeply to be deleted", home) from None
+    files = {
+        entry: [entry] if _is_file(home, entry) else list(dict(records.files_in(home, entry)))
+        for entry in entries
+    }
+    return sizes[0], sizes[1], files
 
 
 def logins(home: str, entries: list[str], database: str | None) -> list[tuple[str, str, bytes]]:
@@ -56,8 +65,27 @@ def delete(
     return True
 
 
+def idle_runtimes(sites: str, own: list[str]) -> dict[str, tuple[str, int]]:
+    """The name and size of each entry that nothing runs, in the cache that a host's sites share.
+
+    Empty while a site other than the `own` ones has a home: what it pins is not known here.
+    """
+    for site in glob.glob(f"{glob.escape(sites)}/*"):
+        if os.path.basename(site) not in own and glob.glob(f"{glob.escape(site)}/homes/*"):
+            return {}
+    return {
+        entry: (str(runtimes.manifest(entry).get("name", "unfinished")), safe.size_of(entry))
+        for entry in sorted(glob.glob(f"{glob.escape(sites)}/.runtimes/*"))
+        if os.path.isdir(entry) and not locks.is_running(entry)
+    }
+
+
+def _is_file(home: str, entry: str) -> bool:
+    return bool((info := safe.lstat(home, entry)) and stat.S_ISREG(info.st_mode))
+
+
 def _files(home: str, entry: str) -> list[str]:
-    if (info := safe.lstat(home, entry)) and stat.S_ISREG(info.st_mode):
+    """Raises OSError for a folder that cannot be looked through."""
+    if _is_file(home, entry):
         return [entry]
-    parent = os.path.dirname(entry)
-    return [os.path.join(parent, path) for path in conversations.files_in(home, entry)]
+    return [f"{entry}/{path}" for path in conversations.listing(home, entry)]

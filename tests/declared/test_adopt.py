@@ -182,3 +182,14 @@ def test_doctor_finds_a_password_in_any_dotenv_file_of_a_skill(box):
     )
     found = [c["file"] for c in box.json("doctor", "--ci") if c["code"] == "MJ312"]
     assert found == ["skills/a/.env.local"]
+
+
+def test_an_adopted_rule_joins_the_shared_list_and_not_this_machines(box):
+    rules = '[profiles.claude.settings]\npermissions.allow = ["{}"]\n'
+    box.config(CONFIG + rules.format("Shared"))
+    write(box.repo / "config.local.toml", rules.format("Local"))
+    box.apply()
+    write(home(box, "claude") / "settings.json", {"permissions": {"allow": ["Local", "New"]}})
+    box.mj("adopt", "claude", "--yes")
+    allowed = loaded(box)["profiles"]["claude"]["settings"]["permissions"]["allow"]
+    assert allowed == ["Shared", "New"]

@@ -12,7 +12,7 @@ from typing import Any
 from mj.providers import git
 from mj.reconciler import keys
 from mj.reconciler.compiled import Compiled
-from mj.reconciler.host import conversations, safe
+from mj.reconciler.host import records, safe
 from mj.reconciler.project import Project
 from mj.reconciler.state import Recorded
 from mj.reconciler.survey import Survey
@@ -26,12 +26,21 @@ from mj.schema.documents import Source
 from mj.schema.facts import Network
 from mj.schema.locations import SECRETS_FILE
 from mj.schema.masking import Masker
-from mj.schema.validation import is_id, validate
-from mj.schema.values import Key, Table, dotted, layer, lookup, matches, not_json
+from mj.schema.profiles import Profile
+from mj.schema.validation import Model, is_id, validate
+from mj.schema.values import Key, Table, dotted, layer, lookup, matches, strings_in
 from mj.workflows.authoring import appending
 from mj.workflows.authoring.editing import edited
-from mj.workflows.authoring.references import Unfit, Vault, declaration, require_public
+from mj.workflows.authoring.references import (
+    Unfit,
+    Vault,
+    declaration,
+    require_public,
+    require_toml,
+)
 from mj.workflows.doctor import plain_text
+
+_MAX_SKILL_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -133,12 +142,10 @@ class _Finder:
         assert harness.servers
         if not is_id(name) or name in self._config.top.mcp_servers:
             raise Unfit("its name is taken in the config, or is no valid id")
+        require_toml({field: value for field, value in written.items() if value is not None})
         table = declaration(name, written, harness.servers, harness.kind, self._found.vault)
         table = {"profiles": [self._draft.name], **self._portable(table)}
-        try:
-            validate(Server, table, (), [])
-        except Fault as failure:
-            raise Unfit(failure.diagnostics[0].cause) from None
+        _require_valid(Server, table)
         return Item(
             "server",
             name,
@@ -148,16 +155,23 @@ class _Finder:
         )
 
     def _setting(self, file: str, key: Key, value: Any) -> Item:
-        at = ("profiles", self._draft.name)
+        at, harness = ("profiles", self._draft.name), self._compiled.harness
+        require_toml({".".join(key): value})
         if any(part.startswith("/") for part in key):
             raise Unfit("it is about a path of this machine")
-        if matches(key, [(*table, "*") for table in self._compiled.harness.variable_tables]):
+        if matches(key, [(*table, "*") for table in harness.variable_tables]):
+            if key[-1] in harness.reserved_variables():
+                raise Unfit("mj sets that variable itself")
             value = self._found.vault.value(key[-1], value)
+            _require_valid(Profile, {"kind": harness.kind, "environment": {key[-1]: value}})
             return Item(
                 "setting", dotted(key), (*at, "environment", key[-1]), value, replaces={file: [key]}
             )
         require_public(key, value)
-        own = lookup(self._draft.profile.settings, *key)
+        if {"from_env", "from_secret"} & {inner[-1] for inner, _ in strings_in({key[-1]: value})}:
+            raise Unfit("it looks like a reference, which `settings` cannot hold")
+        # Not the profile's merged settings: what config.local.toml has is to stay out of git.
+        own = lookup(self._config.layers[0].value, *at, "settings", *key)
         if isinstance(own, list) and matches(
             key, self._compiled.desired.documents[file].rules.sets
         ):
@@ -167,8 +181,6 @@ class _Finder:
     def _portable(self, value: Any) -> Any:
         if str(self._found.project.data) in json.dumps(value, default=str, ensure_ascii=False):
             raise Unfit("it names a path inside the session")
-        if any(not_json(value)):
-            raise Unfit("it holds a value that the config cannot")
         return value
 
     def skills(self, names: Sequence[str]) -> Iterator[tuple[str, Callable[[], Item]]]:
@@ -178,13 +190,10 @@ class _Finder:
         known = {path.split("/")[1] for path in (*wanted, *applied) if path.startswith(f"{TREE}/")}
         known |= {os.path.basename(folder) for folder in self._compiled.harness.own_folders}
         for root in (self._home, *sorted(glob.glob(f"{aside}/*"), reverse=True)):
-            for path in conversations.files_in(root, TREE):
-                _, name, *inner = path.split("/")
-                if (
-                    inner == ["SKILL.md"]
-                    and name not in known
-                    and (root == self._home or name in names)
-                ):
+            for path in sorted(dict(records.files_in(root, TREE))):
+                name, _, inner = path.removeprefix(f"{TREE}/").partition("/")
+                is_offered = root == self._home or name in names
+                if inner == "SKILL.md" and name not in known and is_offered:
                     known.add(name)
                     yield name, partial(self._skill, root, name)
 
@@ -200,14 +209,17 @@ class _Finder:
             or os.path.lexists(self._config.folder / folder)
         ):
             raise Unfit("its name is taken in the config, or is no valid id")
+        stamps = dict(records.files_in(root, f"{TREE}/{name}"))
+        if None in stamps.values():
+            raise Unfit("it holds a folder that cannot be read, or that nests too deeply")
         if any(path.is_symlink() for path in Path(root, TREE, name).rglob("*")):
             raise Unfit("it holds a link, which could lead to any file")
+        if sum(stamp[1] for stamp in stamps.values() if stamp) > _MAX_SKILL_BYTES:
+            raise Unfit("it is over the limit of 256 MiB")
         files = {}
-        for path in conversations.files_in(root, f"{TREE}/{name}"):
-            content, info = (
-                safe.read(root, f"{TREE}/{path}") or b"",
-                safe.lstat(root, f"{TREE}/{path}"),
-            )
+        for staged in sorted(stamps):
+            path = staged.removeprefix(f"{TREE}/")
+            content, info = safe.read(root, staged) or b"", safe.lstat(root, staged)
             if len(content) > safe.MAX_READ:
                 raise Unfit(f"{path} is over the limit of 16 MiB")
             if _holds_secret(path, content, self._compiled.desired.secrets):
@@ -216,6 +228,13 @@ class _Finder:
                 files[f"{folder}/{path.partition('/')[2]}"] = content, info.st_mode & 0o755 | 0o600
         table = {"path": folder, "profiles": [self._draft.name]}
         return Item("skill", name, ("skills", name), table, files)
+
+
+def _require_valid(model: type[Model], table: Table) -> None:
+    try:
+        validate(model, table, (), [])
+    except Fault as failure:
+        raise Unfit(failure.diagnostics[0].cause) from None
 
 
 def _leaves(key: Key, value: Any) -> Iterator[Key]:

@@ -1,4 +1,4 @@
-"""Adds to users' text files without touching what is there."""
+"""Writes to users' own files: adds lines without touching the rest, or replaces one whole."""
 
 import os
 import re
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mj.reconciler.host import safe
+from mj.schema import documents
 
 
 def ignore(folder: Path, paths: Iterable[str]) -> bool:
@@ -13,7 +14,7 @@ def ignore(folder: Path, paths: Iterable[str]) -> bool:
     file = folder / ".gitignore"
     if file.is_symlink():
         return False  # git does not read one, and it may lead anywhere.
-    present = os.fsdecode(file.read_bytes()).splitlines() if file.exists() else []
+    present = os.fsdecode(documents.read_bytes(file) or b"").splitlines()
     patterns = [re.sub(r"([][*?\\#!])", r"\\\1", path) for path in paths]
     if missing := [line for line in patterns if line not in present and f"/{line}" not in present]:
         append(file, "".join(f"{line}\n" for line in missing))

@@ -1,5 +1,6 @@
 """`mj diff REV`: what the working tree changes in each profile's rendered files."""
 
+import io
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -10,7 +11,7 @@ from pathlib import Path
 from mj.providers import git
 from mj.reconciler import keys
 from mj.reconciler.describe import key_report, line_diff
-from mj.reconciler.host.fingerprints import EXECUTABLE, digest, with_mode
+from mj.reconciler.host.fingerprints import EXECUTABLE, hasher, with_mode
 from mj.reconciler.snapshot import Snapshot
 from mj.renderers import compiler
 from mj.renderers.draft import Draft
@@ -31,6 +32,7 @@ from mj.workflows.hermetic import Checkout
 
 # Digests are only compared with each other here, and never shown or stored.
 _KEY = b""
+_PIECE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -205,18 +207,17 @@ def _file_changes(old: Draft | None, new: Draft, masker: Masker) -> Iterator[Cha
     for path in old_files.keys() | new.files.keys():
         old_file, file = old_files.get(path), new.files.get(path)
         if (was := _fingerprint(old_file)) != (now := _fingerprint(file)):
-            read_old = (old_file or File(b"")).read
-            lines = line_diff(harness, path, read_old, file, masker) if file else []
-            runs, ran = ((mark or "").endswith(EXECUTABLE) for mark in (now, was))
-            note = (
-                ("executable" if runs else "no longer executable") if file and runs != ran else None
-            )
-            hidden = (
-                "its lines are not shown"
-                if file and not lines and (was or "")[:32] != (now or "")[:32]
-                else None
-            )
-            yield ChangeReport(path, _verb(was, now), note=note or hidden, diff=lines)
+            lines, note = [], None
+            if file:
+                lines = line_diff(harness, path, (old_file or File(b"")).read, file, masker)
+                note = _note(was or "", now or "", is_shown=bool(lines))
+            yield ChangeReport(path, _verb(was, now), note=note, diff=lines)
+
+
+def _note(was: str, now: str, *, is_shown: bool) -> str | None:
+    if was.endswith(EXECUTABLE) != now.endswith(EXECUTABLE):
+        return "executable" if now.endswith(EXECUTABLE) else "no longer executable"
+    return None if is_shown else "its lines are not shown"
 
 
 def _key_changes(before: Table, after: Table, rules: KeyRules, masker: Masker) -> list[KeyReport]:
@@ -230,9 +231,12 @@ def _key_changes(before: Table, after: Table, rules: KeyRules, masker: Masker) -
 def _fingerprint(file: File | None) -> str | None:
     if file is None:
         return None
-    # git may have converted the work tree's line endings, and has not converted the commit's.
-    content = file.content if isinstance(file.content, bytes) else Path(file.content).read_bytes()
-    return with_mode(digest(_KEY, content.replace(b"\r\n", b"\n")), file.mode)
+    seen, content = hasher(_KEY), file.content
+    with io.BytesIO(content) if isinstance(content, bytes) else open(content, "rb") as opened:
+        while piece := opened.read(_PIECE) + opened.readline(_PIECE):
+            # git may have converted the work tree's line endings, and not the commit's.
+            seen.update(piece.replace(b"\r\n", b"\n"))
+    return with_mode(seen.hexdigest(), file.mode)
 
 
 def _verb(before: object, after: object) -> Verb:

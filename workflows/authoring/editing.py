@@ -17,35 +17,44 @@ from mj.schema.values import Key, canonical, dotted, with_value
 
 def edited(source: Source, values: Mapping[Key, Any]) -> bytes:
     """A TOML file with these keys set, and its comments, BOM and line endings kept."""
-    text, wanted = source.text.replace("\r\n", "\n"), source.value
-    for key, value in values.items():
-        wanted = with_value(wanted, key, value)
-        for attempt in (_set_in_place, _appended):
-            with suppress(TOMLKitError, ValueError):
-                # tomlkit can misplace a key among dotted and split tables, so read its work back.
-                if canonical(tomllib.loads(new := attempt(text, key, value))) == canonical(wanted):
-                    text = new
-                    break
-        else:
-            cause = f"`{dotted(key)}` cannot be added without rewriting {source.path.name}"
-            raise fault(
-                Rule.REFUSED, cause, "Write its table under a [header].", source.place(*key)
-            )
+    text = _with_values(source, source.text.replace("\r\n", "\n"), list(values.items()))
     has_bom = source.path.exists() and source.path.read_bytes().startswith(codecs.BOM_UTF8)
     text = text.replace("\n", "\r\n") if "\r\n" in source.text else text
     return text.encode("utf-8-sig" if has_bom else "utf-8")
 
 
-def _set_in_place(text: str, key: Key, value: Any) -> str:
-    table: Any = (document := tomlkit.parse(text))
+def _with_values(source: Source, text: str, values: list[tuple[Key, Any]]) -> str:
+    """All at once, since tomlkit is slow. If that goes wrong, each half by itself."""
+    wanted = tomllib.loads(text)
+    for key, value in values:
+        wanted = with_value(wanted, key, value)
+    for in_place in (True, False):
+        with suppress(TOMLKitError, ValueError):
+            document = tomlkit.parse(text)
+            left = [pair for pair in values if not (in_place and _set_in_place(document, *pair))]
+            new = document.as_string()
+            for key, value in left:
+                new = _appended(new, key, value)
+            # tomlkit can misplace a key among dotted and split tables, so read its work back.
+            if canonical(tomllib.loads(new)) == canonical(wanted):
+                return new
+    if half := len(values) // 2:
+        return _with_values(source, _with_values(source, text, values[:half]), values[half:])
+    key = values[0][0]
+    cause = f"`{dotted(key)}` cannot be added without rewriting {source.path.name}"
+    raise fault(Rule.REFUSED, cause, "Write its table under a [header].", source.place(*key))
+
+
+def _set_in_place(table: Any, key: Key, value: Any) -> bool:
+    """False for what reads better at the end, under a header of its own."""
     if len(key) == 2 and isinstance(value, dict):
-        raise ValueError("a named table reads better at the end")
-    while key[1:] and key[0] in table:
+        return False
+    while key[1:] and isinstance(table.get(key[0]), dict):
         table, key = table[key[0]], key[1:]
     if key[1:] and not isinstance(table, InlineTable):
-        raise ValueError("its table can have a header of its own")
+        return False
     table[key[0]] = _inline(with_value({}, key, value)[key[0]])
-    return document.as_string()
+    return True
 
 
 def _appended(text: str, key: Key, value: Any) -> str:

@@ -1,11 +1,12 @@
 """Turns what a harness has written into the config's own terms, with references for secrets."""
 
+import json
 import re
 from typing import Any
 
 from mj.renderers.server_forms import ServerForm
 from mj.schema.masking import Masker, is_credential_name
-from mj.schema.values import Table, lookup, table_at
+from mj.schema.values import Table, lookup, not_json
 
 # Words and small numbers, as in a region, a level or a path. Anything else may be a secret.
 _PLAIN = re.compile(r"[~/.]*(?:(?:[A-Za-z]{1,12}|\d{1,5})(?:[-_./: ,]++|$))*+")
@@ -20,6 +21,8 @@ class Vault:
         self.new: dict[str, str] = {}
 
     def value(self, name: str, text: Any, owner: str = "", *, is_secret: bool = False) -> Any:
+        if isinstance(text, dict | list):
+            raise Unfit(f"its `{Masker().text(name)}` is not text")
         text = str(text)
         if found := _REFERENCE.fullmatch(text):
             return {"from_env": found[1] or found[2]}
@@ -47,21 +50,31 @@ def declaration(name: str, written: Table, form: ServerForm, kind: str, vault: V
     """The `[mcp_servers.NAME]` table for a server in the harness's own form."""
     rest = {k: v for k, v in written.items() if v not in (form.stdio.get(k), form.http.get(k))}
     table: Table = {}
+
+    def take(field: str | None, shape: type) -> Any:
+        if not isinstance(value := rest.pop(field or "", None) or shape(), shape):
+            raise Unfit(f"its `{field}` is not {'an array' if shape is list else 'a table'}")
+        return value
+
     if command := rest.pop("command", None):
-        words = command if isinstance(command, list) else [command, *(rest.pop("args", None) or ())]
-        given = table_at({"": rest.pop(form.environment, None)}, "")
+        words = command if isinstance(command, list) else [command, *take("args", list)]
+        given = take(form.environment, dict)
         environment = {key: vault.value(key, text, name) for key, text in given.items()}
-        forwarded = rest.pop(form.forwarded_variables or "", None) or ()
-        environment |= {str(key): {"from_env": key} for key in forwarded}
+        environment |= {str(key): {"from_env": key} for key in take(form.forwarded_variables, list)}
+        referring = [key for key, value in environment.items() if isinstance(value, dict)]
+        if not form.reference and not all(
+            key.isascii() and key.isidentifier() for key in referring
+        ):
+            raise Unfit("it needs a reference in a variable whose name no shell takes")
         table = {"command": words[0], "args": words[1:], "environment": environment}
     else:
         table["url"], headers = rest.pop("url", None), {}
-        for key, text in table_at({"": rest.pop(form.headers, None)}, "").items():
+        for key, text in take(form.headers, dict).items():
             if key.lower() == "authorization" and str(text).startswith("Bearer "):
                 table["bearer_token"] = vault.value("token", text[7:], name, is_secret=True)
             else:
                 headers[key] = vault.value(key, text, name)
-        named = table_at({"": rest.pop(form.header_variables or "", None)}, "")
+        named = take(form.header_variables, dict)
         table["headers"] = headers | {
             key: {"from_env": variable} for key, variable in named.items()
         }
@@ -76,3 +89,11 @@ def declaration(name: str, written: Table, form: ServerForm, kind: str, vault: V
 def require_public(key: tuple[str, ...], value: Any) -> None:
     if Masker().value(key, value) != value:
         raise Unfit(f"its `{key[-1]}` seems to hold a secret, and no reference can stand there")
+
+
+def require_toml(value: Table) -> None:
+    """JSON has null, and JavaScript writes half a character freely. No variable can hold a NUL."""
+    if list(not_json(value)) or re.search(
+        r"\\u0000|[\ud800-\udfff]", json.dumps(value, ensure_ascii=False)
+    ):
+        raise Unfit("it holds a value that the config cannot")

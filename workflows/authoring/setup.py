@@ -1,6 +1,7 @@
 """`mj setup`: a first config, or more profiles for one, from what is on this machine."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
@@ -165,6 +166,9 @@ def _table(found: Found, user_home: Path) -> str:
         keys["home"] = (
             f"~/{home.relative_to(user_home)}" if home.is_relative_to(user_home) else str(home)
         )
+        if re.search("[\ud800-\udfff]", keys["home"]):
+            cause = f"{home} has a name that is not UTF-8, which the config cannot hold"
+            raise fault(Rule.REFUSED, cause, "Rename the folder, or name it through a link.")
     keys |= {"optional": True} if found.is_optional else {}
     table = documents.dump({"profiles": {found.id: keys | found.keys}}, "toml").decode()
     return f"\n# {found.harness.title}, {found.why}.\n{table}"
