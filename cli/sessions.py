@@ -100,7 +100,7 @@ def shim(
     as_json: Json = False,
 ) -> None:
     """Write an executable that runs a session, for an IDE, and print its path."""
-    from mj.workflows.sessions import write_shim
+    from mj.workflows.shims import write_shim
 
     with options.reporting(as_json):
         path = write_shim(options.open_project(context, config), session, out, acp=acp)
@@ -125,13 +125,16 @@ def collect_garbage(
     """Delete retired homes with their conversations, and unused runtimes. It asks first."""
     from rich.filesize import decimal
 
-    from mj.workflows import collect
+    from mj.workflows import collect, far_runtimes
     from mj.workflows.accounts import runtimes
 
     with options.reporting(as_json, "deleted"):
         project = options.open_project(context, config)
         garbage = collect.find(project, sessions or [], everything=everything, lost=lost)
-        unused = [] if sessions or lost else runtimes.unused(project)
+        leaving, sweeping = {item.row.id for item in garbage}, not (sessions or lost)
+        here = runtimes.unused(project) if sweeping else []
+        far = far_runtimes.unused(project, leaving) if sweeping else []
+        unused = here + [entry.shown for entry in far]
         for item in garbage:
             lines = [f"{decimal(size):>10}  {path}" for path, size in item.folders.items()]
             made = ", ".join(f"{name} ({plural(n, 'file')})" for name, n in item.made_there.items())
@@ -146,7 +149,7 @@ def collect_garbage(
                 question = f"Give up {plural(len(garbage), 'home')} that cannot be reached?"
             terminal.confirm(question, "Pass --yes.")
         deleted, diagnostics = collect.collect(project, garbage) if garbage else ([], [])
-        removed = runtimes.collect(unused)
+        removed = runtimes.collect(here) + far_runtimes.collect(far)
     sizes = [sum(item.folders.values()) for item in deleted]
     rows = [{"id": d.name, "bytes": size} for d, size in zip(deleted, sizes, strict=True)]
     if not as_json:

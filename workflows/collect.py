@@ -17,7 +17,9 @@ from mj.reconciler.sites import session_in, site_of
 from mj.reconciler.state import Recorded
 from mj.renderers.harnesses import harness_for
 from mj.renderers.logins import load_record
-from mj.schema.diagnostics import Diagnostic, Rule, fault, suggest
+from mj.schema.diagnostics import Diagnostic, Place, Rule, fault, suggest
+from mj.schema.profiles import KINDS
+from mj.schema.validation import is_id
 from mj.workflows.accounts.usage import remember
 from mj.workflows.seats.memory.index import forget_deleted
 
@@ -50,6 +52,12 @@ def find(
         cause = f"there is no {'' if everything or lost else 'retired '}session `{name}`"
         raise fault(Rule.UNKNOWN_NAME, cause, suggest(name, known))
     rows = [row for row in rows if not names or session_in(row.id) in names]
+    for row in rows:
+        # They name the folders that are deleted.
+        if not is_id(session_in(row.id)) or row.id.kind not in KINDS:
+            cause = f"this mj would not make the {row.id.kind} session `{row.id.session}`"
+            remedy = "Upgrade mj, or name the other sessions."
+            raise fault(Rule.STATE_UNREADABLE, cause, remedy, Place(project.state.path))
     asked = [(project.home(row.id), project.aside(row.id), _entries(row)) for row in rows]
     garbage = []
     answers = project.sites.each(removal.inventory, asked, 2)

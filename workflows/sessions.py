@@ -1,16 +1,11 @@
-"""Jobs on one session: making it, closing it, its conversations, its shim and its login."""
+"""Jobs on one session: finding it, making it, closing it, and settling its login."""
 
-import os
-import shlex
-import sys
 from dataclasses import replace
 from itertools import count
-from pathlib import Path
 
 from mj.reconciler.apply import Terms, apply
 from mj.reconciler.logins.sync import Logins
 from mj.reconciler.plan import Plan, SessionPlan
-from mj.reconciler.programs import SHIM_HEADER, find_program, is_shim
 from mj.reconciler.project import Project
 from mj.reconciler.sites import session_in
 from mj.reconciler.survey import UNFAMILIAR, Survey
@@ -120,29 +115,3 @@ def keep_login(
         for home, claim in survey.claims(plan).items()
     }
     return ids, unheard + Logins(project).keep(claims, from_home=from_home).diagnostics
-
-
-def write_shim(project: Project, name: str, path: Path | None, *, acp: bool) -> Path:
-    """An executable that stands in for the harness's own, for an IDE's binary-path setting."""
-    project.prepare_data()
-    _, entry = find_session(project, name, Network.FAMILIAR)
-    assert entry.compiled
-    harness = entry.compiled.harness
-    command = harness.acp_command[0] if acp or not harness.command else harness.command
-    path = (path or project.folder / "shims" / name / command).absolute()
-    if os.path.lexists(path) and not is_shim(str(path)):
-        raise fault(Rule.REFUSED, f"{path} exists and is not a shim", "Choose another path.")
-    # An IDE started from the desktop often lacks the shell's PATH.
-    program = find_program(command, project.environ.get("PATH", ""))
-    search_path = '"$PATH"' + (f":{shlex.quote(os.path.dirname(program))}" if program else "")
-    # -P keeps the current directory, which is anyone's repository, off Python's import path.
-    words = [sys.executable, "-P", "-m", "mj", "run", "-c", str(project.config.path)]
-    words += ["--acp"] if acp or not harness.command else []
-    script = (
-        f"{SHIM_HEADER}export MJ_DATA_DIR={shlex.quote(str(project.data))} PATH={search_path}\n"
-        f'exec {shlex.join([*words, name])} -- "$@"\n'
-    )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(os.fsencode(script))
-    path.chmod(0o755)
-    return path
