@@ -67,7 +67,7 @@ def history(
     as_json: Json = False,
 ) -> None:
     """Show what was applied, when, and from which commit. Newest first."""
-    from mj.reconciler.history import recent
+    from mj.workflows.history import recent
 
     with options.reporting(as_json, "history"):
         events = recent(options.open_project(context, config), sessions or [], limit)

@@ -1,7 +1,6 @@
 """The record of past applies: names of files and keys, never their values."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from mj.reconciler.plan import SessionPlan
@@ -9,22 +8,6 @@ from mj.reconciler.project import Project
 from mj.reconciler.state import Event
 from mj.schema.masking import Masker
 from mj.schema.values import dotted
-
-
-def recent(project: Project, names: Sequence[str], limit: int) -> list[Event]:
-    """Newest first. With `names`, only what touched those sessions."""
-    found = []
-    for past in project.state.history():
-        groups = [
-            group | {"ids": ids}
-            for group in past.sessions
-            if (ids := [name for name in group["ids"] if not names or name in names])
-        ]
-        if groups:
-            found.append(replace(past, sessions=groups))
-        if len(found) == limit:
-            break
-    return found
 
 
 def event(project: Project, command: str, entries: Sequence[SessionPlan]) -> Event | None:

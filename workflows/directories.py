@@ -22,7 +22,8 @@ def bound_to(config: Config, cwd: Path) -> list[str]:
         if "\0" not in written
         if cwd.is_relative_to(folder := Path(os.path.realpath(config.expand(written))))
     ]
-    return sorted({name for rank, name in ranks if rank == max(ranks)[0]})
+    best = max((rank for rank, _ in ranks), default=None)
+    return sorted({name for rank, name in ranks if rank == best})
 
 
 def default_session(project: Project, cwd: Path) -> str:

@@ -5,7 +5,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -42,10 +42,11 @@ class Following:
 
 def last_look(project: Project) -> Following | None:
     """None once someone has moved the checkout by hand."""
-    if not (record := caches.read(project, _RECORD)):
+    record = caches.read(project, _RECORD)
+    if record.keys() != {field.name for field in fields(Following)}:
         return None
     head = git.describe_head(project.config.folder, project.environ) or ""
-    return Following(**record) if head.startswith(record["commit"]) else None
+    return Following(**record) if head.removesuffix("-dirty") == record["commit"] else None
 
 
 class Follower:

@@ -58,19 +58,22 @@ def folder_of(project: Project, home: HomeId) -> str | None:
 
 
 def _status(project: Project, entry: SessionPlan) -> SessionStatus:
-    drifted = entry.action == "update" and any(change.drift for change in entry.changes)
     return SessionStatus(
         entry.id,
         entry.profile,
         entry.target,
         folder_of(project, entry.home) if entry.kind else None,
         entry.kind,
-        "unreachable"
-        if entry.unreachable
-        else "drifted"
-        if drifted
-        else _STATES.get(entry.action, entry.action),
+        _state(entry),
         entry.running,
         entry.shown_logins,
         list(map(Masker().text, entry.additions)),
     )
+
+
+def _state(entry: SessionPlan) -> str:
+    if entry.unreachable:
+        return "unreachable"
+    if entry.action == "update" and any(change.drift for change in entry.changes):
+        return "drifted"
+    return _STATES.get(entry.action, entry.action)
