@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from mj.reconciler.state import HomeId
 from mj.reconciler.survey import Survey
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses import harness_for
+from mj.renderers.harnesses.base import Harness
 from mj.schema.declarations import Instruction
 from mj.schema.desired import STAGED_HOME
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, suggest
@@ -109,12 +111,19 @@ def _narrowed(found: list[Explained], file: str | None, key: str) -> list[Explai
 
 
 def _settings(draft: Draft, path: str, masker: Masker, home: str) -> Iterator[Explained]:
-    document = draft.documents[path]
+    document, harness = draft.documents[path], harness_for(draft.profile.kind)
+    masked = cache(masker.text)
+
+    @cache
+    def layers_of(name: str) -> list[Source]:
+        """Highest first. They can be many, as each declared server is one."""
+        return [source for source in reversed(draft.origins[path]) if name in source.value]
+
     for key, index, value in _values(document.value, (), document.rules.sets):
         setters = [
             (source, at, written)
-            for source in reversed(draft.origins[path])
-            for at, written in _written(draft, source, key, index, value)
+            for source in layers_of(key[0])
+            for at, written in _written(harness, source, key, index, value)
         ]
         origins = [
             Origin.at(_layer(draft, source, path), source.place(*at)) for source, at, _ in setters
@@ -122,7 +131,7 @@ def _settings(draft: Draft, path: str, masker: Masker, home: str) -> Iterator[Ex
         if not setters or canonical(setters[0][2]) != canonical(value):
             origins.insert(0, Origin("mj"))
         shown = map_strings(masker.value(key, value), lambda text: text.replace(STAGED_HOME, home))
-        spelt = tuple(masker.text(part).replace(STAGED_HOME, home) for part in key)
+        spelt = tuple(masked(part).replace(STAGED_HOME, home) for part in key)
         name = dotted(spelt if index is None else (*spelt, index))
         yield Explained(path, name, shown, origins[0], overrides=origins[1:])
 
@@ -139,10 +148,10 @@ def _values(table: Table, at: Key, sets: tuple[Key, ...]) -> Iterator[tuple[Key,
 
 
 def _written(
-    draft: Draft, source: Source, key: Key, index: int | None, value: Any
+    harness: Harness, source: Source, key: Key, index: int | None, value: Any
 ) -> list[tuple[Location, Any]]:
     """Where one layer sets a key, or holds an element of a set, and what it has there."""
-    for spelling in harness_for(draft.profile.kind).spellings(key, source.value):
+    for spelling in harness.spellings(key, source.value):
         written = lookup(source.value, *spelling, default=ABSENT)
         if index is not None and isinstance(written, list):
             return [((*spelling, written.index(value)), value)] if value in written else []
