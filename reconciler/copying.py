@@ -72,7 +72,7 @@ def copy_conversations(
             if len(data) != length:
                 raise OSError(errno.EAGAIN, "it changed while it was being copied", inner)
             written.append((inner, offset, data, modified))
-        target.each(conversations.write_piece, written)
+        target.host.call(conversations.write_pieces, target.root, target.name, written)
     return len(ahead), diverged
 
 
@@ -86,4 +86,5 @@ def _batches(files: _Listing) -> Iterator[list[tuple[str, int, int, int | None]]
             if (total := total + length) >= _BYTES_A_CALL:
                 yield batch
                 batch, total = [], 0
-    yield batch
+    if batch:
+        yield batch

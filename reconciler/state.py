@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 from mj.schema.diagnostics import Place, Rule, fault
 
 FORMAT = 2
+_START_AFRESH = "Move the file away and run `mj apply`: the staged homes are kept."
 
 
 class HomeId(NamedTuple):
@@ -79,9 +80,18 @@ class State:
         except sqlite3.Error as error:
             remedy = "Check the free space and the permissions."
             if not isinstance(error, sqlite3.OperationalError):
-                remedy = "Move the file away and run `mj apply`: the staged homes are kept."
+                remedy = _START_AFRESH
             cause = f"mj's database failed: {error}"
             raise fault(Rule.STATE_UNREADABLE, cause, remedy, Place(self.path)) from None
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        """SQLite keeps no checksums, so damage inside a row shows only here."""
+        try:
+            yield
+        except (ValueError, TypeError, LookupError, RecursionError):
+            cause = "mj's database holds a damaged row"
+            raise fault(Rule.STATE_UNREADABLE, cause, _START_AFRESH, Place(self.path)) from None
 
     def _format(self, database: sqlite3.Connection) -> int:
         found: int = database.execute("pragma user_version").fetchone()[0]
@@ -114,7 +124,8 @@ class State:
 
     def config_path(self) -> str | None:
         (rows,) = self._select("select value from meta where key = 'config_path'")
-        return json.loads(rows[0][0]) if rows else None
+        with self._decoding():
+            return json.loads(rows[0][0]) if rows else None
 
     def set_config_path(self, path: str) -> None:
         if path != self.config_path():
@@ -127,13 +138,17 @@ class State:
             "select id, body from records",
         )
         known = self._parsed
-        self._parsed = parts = {name: known.get(name) or json.loads(body) for name, body in stored}
+        with self._decoding():
+            parts = {name: known.get(name) or json.loads(body) for name, body in stored}
+        self._parsed = parts
 
         @cache
         def applied(records: str) -> tuple[Applied, ...]:
-            return tuple(
-                Applied(parts[files], **parts[rest]) for files, rest in json.loads(records)
-            )
+            with self._decoding():
+                first, *more = (
+                    Applied(parts[files], **parts[rest]) for files, rest in json.loads(records)
+                )
+            return first, *more
 
         found = {}
         for session, kind, profile, target, declared, status, records, settled in rows:
@@ -176,9 +191,9 @@ class State:
                     (event.at, event.command, event.git_commit, json.dumps(event.sessions)),
                 )
 
-    def forget(self, home: HomeId) -> None:
+    def forget(self, homes: Iterable[HomeId]) -> None:
         with self._open() as database:
-            database.execute("delete from sessions where id = ? and kind = ?", home)
+            database.executemany("delete from sessions where id = ? and kind = ?", homes)
             _drop_unused_records(database)
 
     def add_child(self, child: str, parent: str) -> None:
@@ -190,11 +205,17 @@ class State:
         return dict(self._select("select id, parent from children", since_format=2)[0])
 
     def history(self) -> Iterator[Event]:
-        """Newest first."""
-        (rows,) = self._select(
-            "select at, command, git_commit, sessions from history order by id desc"
-        )
-        return (Event(at, command, commit, json.loads(body)) for at, command, commit, body in rows)
+        """Newest first, and in batches: most readers want only the last few."""
+        older = ""
+        while rows := self._select(
+            "select id, at, command, git_commit, sessions from history"
+            f" {older} order by id desc limit 200"
+        )[0]:
+            older = f"where id < {rows[-1][0]:d}"
+            for _, at, command, commit, body in rows:
+                with self._decoding():
+                    sessions = json.loads(body)
+                yield Event(at, command, commit, sessions)
 
     def add_quota(self, samples: Iterable[QuotaSample]) -> None:
         rows = [vars(sample) | {"body": json.dumps(sample.body)} for sample in samples]

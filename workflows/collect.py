@@ -115,8 +115,7 @@ def collect(project: Project, garbage: list[Garbage]) -> tuple[list[Garbage], li
             else:
                 free.append(item)
         deleted = [*_delete(project, free, diagnostics), *lost]
-        for item in deleted:
-            project.state.forget(item.row.id)
+        project.state.forget(item.row.id for item in deleted)
         gone = [SessionPlan(d.name, d.row.profile, d.row.target, "retire") for d in deleted]
         project.state.save([], history.event(project, "gc", gone))
     forget_deleted(project)

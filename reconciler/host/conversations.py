@@ -9,12 +9,13 @@ import json
 import os
 import sqlite3
 import stat
-from contextlib import closing
+from contextlib import closing, suppress
 
-from . import records, safe
+from . import records, safe, syscalls
 
 _CHUNK = 1 << 20
 _MAX_INDEX = 256 << 20
+_FLUSHED_SINGLY = 32
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
@@ -48,11 +49,31 @@ def read_piece(root: str, path: str, offset: int, length: int) -> bytes:
         return file.read(length)
 
 
-def write_piece(root: str, path: str, offset: int, data: bytes, modified: int | None) -> None:
-    """The last piece comes with the file's time, and puts the whole in place.
+def write_pieces(root: str, folder: str, pieces: list[tuple[str, int, bytes, int | None]]) -> None:
+    """A file's last piece comes with its time, and puts the whole in place.
 
     The caller flushes the file system after the last file, which makes the renames last.
     """
+    whole = [f"{folder}/{inner}" for inner, _, _, modified in pieces if modified is not None]
+    few = len(whole) <= _FLUSHED_SINGLY
+    try:
+        for inner, offset, data, modified in pieces:
+            _write_piece(root, f"{folder}/{inner}", offset, data, modified, flush=few)
+        if not few:
+            syscalls.flush_file_system(root)
+        for path in whole:
+            with safe.parent_of(root, path) as (parent, name):
+                os.rename(safe.temporary_name(name), name, src_dir_fd=parent, dst_dir_fd=parent)
+    except BaseException:
+        for inner, *_ in pieces:
+            with suppress(OSError), safe.parent_of(root, f"{folder}/{inner}") as (parent, name):
+                os.unlink(safe.temporary_name(name), dir_fd=parent)
+        raise
+
+
+def _write_piece(
+    root: str, path: str, offset: int, data: bytes, modified: int | None, *, flush: bool
+) -> None:
     with safe.parent_of(root, path, create=True) as (folder, name):
         temporary = safe.temporary_name(name)
         if not offset:
@@ -60,18 +81,14 @@ def write_piece(root: str, path: str, offset: int, data: bytes, modified: int | 
                 os.unlink(temporary, dir_fd=folder)
         flags = _APPEND if offset else safe.CREATE
         with safe.closing(os.open(temporary, flags, 0o600, dir_fd=folder)) as descriptor:
-            try:
-                if os.fstat(descriptor).st_size != offset:
-                    raise OSError(errno.EAGAIN, "it changed while it was being copied", path)
-                safe.write_all(descriptor, data)
-                if modified is not None:
-                    # "Continue" takes the conversation that was written last.
-                    os.utime(descriptor, ns=(modified, modified))
+            if os.fstat(descriptor).st_size != offset:
+                raise OSError(errno.EAGAIN, "it changed while it was being copied", path)
+            safe.write_all(descriptor, data)
+            if modified is not None:
+                # "Continue" takes the conversation that was written last.
+                os.utime(descriptor, ns=(modified, modified))
+                if flush:
                     os.fsync(descriptor)
-                    os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
-            except BaseException:
-                os.unlink(temporary, dir_fd=folder)
-                raise
 
 
 def merge_index(root: str, path: str, theirs: bytes, homes: tuple[str, str]) -> None:

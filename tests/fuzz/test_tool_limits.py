@@ -145,3 +145,22 @@ def test_gc_of_a_home_that_nests_without_end_is_no_crash(box, source):
     # Newer Pythons walk a tree without recursion.
     assert "nest too deeply" in said or not home(box, "codex").exists()
     subprocess.run(["rm", "-rf", box.data], check=True)
+
+
+def test_damage_inside_a_row_of_the_state_is_reported(box, source):
+    whole = (file := box.data / "default/mj.sqlite3").read_bytes()
+    changes = [f"sessions set records = {value}" for value in ("'x'", "'[]'", "null")]
+    for change in (*changes, "records set body = '1'", "records set id = 'a' || id"):
+        damage(box, f"update {change}")
+        assert "MJ504" in capped(box, "status")
+        file.write_bytes(whole)
+
+
+def test_many_conversations_arrive_whole_with_their_times(box, source):
+    for number in range(100):
+        os.utime(write(source / f"sessions/b/{number}.jsonl", f"{number}\n"), (number, number))
+    assert box.json("import", "codex")["copied"] == 101
+    copies = (home(box, "codex") / "sessions/b").iterdir()
+    assert {(file.name, file.read_text(), file.stat().st_mtime) for file in copies} == {
+        (f"{number}.jsonl", f"{number}\n", number) for number in range(100)
+    }

@@ -110,7 +110,9 @@ def conversation_copies():
     os.mkdir("b")
     for offset in range(size):
         piece = conversations.read_piece("a", f"talk/{inner}", offset, 1)
-        conversations.write_piece("b", "talk/x", offset, piece, modified if offset else None)
+        conversations.write_pieces(
+            "b", "talk", [("x", offset, piece, modified if offset else None)]
+        )
     assert conversations.listing("b", "talk") == {"x": (2, modified)}
     assert len({conversations.digest_of_start(root, "talk/x", 2) for root in "ab"}) == 1
     conversations.merge_index("b", "index", b'"/a/x"\n"/a/y"\n', ("/a", "/b"))
