@@ -3,15 +3,14 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from mj.reconciler.host.fingerprints import digest
-from mj.schema.desired import Document, KeyRules, Policy
+from mj.schema.desired import Document, Policy
 from mj.schema.values import ABSENT, Key, Table, canonical, lookup, matches
 
 
-@dataclass(frozen=True)
-class Owned:
+class Owned(NamedTuple):
     """A value that mj writes: a whole one, or one element of a set."""
 
     key: Key
@@ -39,19 +38,73 @@ class Merge:
     changes: list[KeyChange]
 
 
+class _Role(NamedTuple):
+    policy: Policy
+    is_set: bool
+    is_ordered: bool
+    is_bookkeeping: bool
+    # Whether a key below it has a policy of its own.
+    leads_to_rule: bool
+
+    @property
+    def is_left_alone(self) -> bool:
+        return self.policy is Policy.ONCE and not self.leads_to_rule
+
+
+class _Roles:
+    """What a document's rules say of each key.
+
+    Keys that differ only in names that no rule has, such as thousands of projects, share an answer.
+    """
+
+    def __init__(self, document: Document) -> None:
+        self._rules = rules = document.rules
+        self._pinned = document.pinned
+        patterns = (*rules.policies, *rules.sets, *rules.ordered, *rules.bookkeeping)
+        self._names = {name for pattern in patterns for name in pattern}
+        self._known: dict[Key, _Role] = {}
+
+    def of(self, key: Key) -> _Role:
+        shape = tuple([name if name in self._names else "" for name in key])
+        if shape not in self._known:
+            self._known[shape] = self._find(shape)
+        return self._known[shape]
+
+    def _find(self, key: Key) -> _Role:
+        rules = self._rules
+        under = [pattern for pattern in rules.policies if matches(key[: len(pattern)], [pattern])]
+        return _Role(
+            rules.policies[max(under, key=len)] if under else Policy.ENFORCE,
+            matches(key, rules.sets),
+            matches(key, rules.ordered),
+            any(matches(key[: len(pattern)], [pattern]) for pattern in rules.bookkeeping),
+            matches(key, [rule[: len(key)] for rule in rules.policies if len(rule) > len(key)]),
+        )
+
+    def leaves(self, table: Table, at: Key = ()) -> Iterator[tuple[Key, Any, _Role]]:
+        """The values that are owned one by one."""
+        for name, value in table.items():
+            role = self.of(key := (*at, name))
+            if isinstance(value, dict) and value and not role.is_ordered:
+                if not role.is_left_alone:
+                    yield from self.leaves(value, key)
+            elif self._pinned and lookup(self._pinned, *key, default=ABSENT) is not ABSENT:
+                yield key, value, role._replace(policy=Policy.ENFORCE)
+            elif role.policy is not Policy.ONCE:
+                yield key, value, role
+
+
 def owned_keys(document: Document, secret: bytes) -> dict[str, Owned]:
     """By the name that each has in the state."""
     owned = {}
-    for key, value in _leaves(document.value, (), document):
-        policy = _policy(key, document)
-        if isinstance(value, list) and matches(key, document.rules.sets):
+    for key, value, role in _Roles(document).leaves(document.value):
+        name = json.dumps(key)
+        if isinstance(value, list) and role.is_set:
             for element in value:
                 mark = digest(secret, canonical(element))
-                owned[json.dumps(key) + mark] = Owned(key, element, mark, policy, is_element=True)
+                owned[name + mark] = Owned(key, element, mark, role.policy, is_element=True)
         else:
-            owned[json.dumps(key)] = Owned(
-                key, value, _digest(key, value, document, secret), policy
-            )
+            owned[name] = Owned(key, value, _digest(value, role, secret), role.policy)
     return owned
 
 
@@ -63,28 +116,30 @@ def merge(
     secret: bytes,
 ) -> Merge:
     """`applied` holds each set of keys that mj may have written last."""
-    editor, changes = _Editor(live), []
+    editor, roles, changes = _Editor(live), _Roles(document), []
 
-    def is_ours(name: str, key: Key, value: Any) -> bool:
-        return _digest(key, value, document, secret) in (record.get(name) for record in applied)
+    def is_ours(key: Key, value: Any) -> bool:
+        name, found = json.dumps(key), _digest(value, roles.of(key), secret)
+        return any(record.get(name) == found for record in applied)
 
-    for name in dict.fromkeys(name for record in applied for name in record if name not in wanted):
-        start, _, element = name.rpartition("]")
-        key: Key = tuple(json.loads(start + "]"))
-        key, whole = _dropped_part(key, document)
-        before = editor.get(key)
-        if before is ABSENT:
+    for (dropped, is_set), marks in _no_longer_wanted(applied, wanted).items():
+        key, whole = _dropped_part(dropped, document)
+        if (before := editor.get(key)) is ABSENT:
             continue
-        if element and not whole:
+        if is_set and not whole:
+            kept: list[Any] = []
             for item in before if isinstance(before, list) else ():
-                if digest(secret, canonical(item)) == element:
-                    editor.set(key, [other for other in editor.get(key) if other is not item])
+                if digest(secret, canonical(item)) in marks:
                     changes.append(KeyChange(key, item, ABSENT, is_element=True))
-            if editor.get(key) == []:
+                else:
+                    kept.append(item)
+            if kept:
+                editor.set(key, kept)
+            elif isinstance(before, list):
                 editor.remove(key, document.value)
         elif whole or not _now_holds_keys(key, before, document):
-            leaves = _leaves({key[-1]: before}, key[:-1], document)
-            foreign = not all(is_ours(json.dumps(leaf), leaf, value) for leaf, value in leaves)
+            leaves = roles.leaves({key[-1]: before}, key[:-1])
+            foreign = not all(is_ours(leaf, value) for leaf, value, _ in leaves)
             editor.remove(key, document.value)
             changes.append(KeyChange(key, before, ABSENT, displaces=foreign))
 
@@ -95,15 +150,14 @@ def merge(
             continue
         before = editor.get(own.key)
         if own.is_element:
-            items = before if isinstance(before, list) else []
             if own.key not in elements:
-                elements[own.key] = {canonical(item) for item in items}
+                elements[own.key] = _spellings(before)
             if canonical(own.value) not in elements[own.key]:
-                lost = editor.set(own.key, [*items, own.value]) or before not in (ABSENT, items)
+                lost = editor.append(own.key, own.value)
                 changes.append(KeyChange(own.key, ABSENT, own.value, True, same_source, lost))
-        elif not _satisfies(before, own, document):
+        elif not _satisfies(before, own.value, roles.of(own.key)):
             lost = editor.set(own.key, own.value)
-            lost = lost or (before is not ABSENT and not is_ours(name, own.key, before))
+            lost = lost or (before is not ABSENT and not is_ours(own.key, before))
             changes.append(KeyChange(own.key, before, own.value, False, same_source, lost))
 
     # Codex's trust in a hook goes by its position, so a set that is written starts in mj's order.
@@ -122,20 +176,21 @@ def spelt(edit: KeyChange, document: Document) -> str:
 def additions(document: Document, live: Table) -> Iterator[Key]:
     """The keys that a person added in the session."""
 
+    roles = _Roles(document)
+
     def visit(key: Key, wanted: Any, value: Any) -> Iterator[Key]:
-        if matches(key, document.rules.bookkeeping) or _is_left_alone(key, document.rules):
+        role = roles.of(key)
+        if role.is_bookkeeping or role.is_left_alone:
             return
         if isinstance(value, dict) and (
-            isinstance(wanted, dict) or len(key) < 2 or _leads_to_rule(key, document.rules)
+            isinstance(wanted, dict) or len(key) < 2 or role.leads_to_rule
         ):
             for name, child in value.items():
                 yield from visit((*key, name), lookup(wanted, name, default=ABSENT), child)
         elif wanted is ABSENT:
             yield key
-        elif isinstance(value, list) and isinstance(wanted, list):
-            extra = [item for item in value if item not in wanted]
-            if extra and matches(key, document.rules.sets):
-                yield key
+        elif role.is_set and isinstance(wanted, list) and _spellings(value) - _spellings(wanted):
+            yield key
 
     return visit((), document.value, live)
 
@@ -144,66 +199,50 @@ def chosen(
     document: Document, live: Table, applied: dict[str, str], secret: bytes
 ) -> Iterator[tuple[Key, Any]]:
     """The values that a person has added or changed in the session. For a set, the new elements."""
-    for key, value in _leaves(live, (), document):
+    for key, value, role in _Roles(document).leaves(live):
         wanted, name = lookup(document.value, *key, default=ABSENT), json.dumps(key)
-        if any(matches(key[:end], document.rules.bookkeeping) for end in range(len(key) + 1)):
+        if role.is_bookkeeping:
             continue
-        if isinstance(value, list) and matches(key, document.rules.sets):
-            known = wanted if isinstance(wanted, list) else []
+        if isinstance(value, list) and role.is_set:
+            known = _spellings(wanted)
             new = [
-                i
-                for i in value
-                if i not in known and name + digest(secret, canonical(i)) not in applied
+                item
+                for item, text in zip(value, map(canonical, value), strict=True)
+                if text not in known and name + digest(secret, text) not in applied
             ]
             yield from [(key, new)] if new else []
         elif value not in ({}, wanted) and applied.get(name) not in (
             "",
-            _digest(key, value, document, secret),
+            _digest(value, role, secret),
         ):
             yield key, value
 
 
-def _rule_policy(key: Key, rules: KeyRules) -> Policy:
-    under = [pattern for pattern in rules.policies if matches(key[: len(pattern)], [pattern])]
-    return rules.policies[max(under, key=len)] if under else Policy.ENFORCE
+def _spellings(array: Any) -> set[str]:
+    return set(map(canonical, array)) if isinstance(array, list) else set()
 
 
-def _policy(key: Key, document: Document) -> Policy:
-    if lookup(document.pinned, *key, default=ABSENT) is not ABSENT:
-        return Policy.ENFORCE
-    return _rule_policy(key, document.rules)
+def _digest(value: Any, role: _Role, secret: bytes) -> str:
+    return digest(secret, canonical(value, ordered=role.is_ordered))
 
 
-def _leads_to_rule(key: Key, rules: KeyRules) -> bool:
-    return matches(
-        key, [pattern[: len(key)] for pattern in rules.policies if len(pattern) > len(key)]
-    )
-
-
-def _is_left_alone(key: Key, rules: KeyRules) -> bool:
-    return _rule_policy(key, rules) is Policy.ONCE and not _leads_to_rule(key, rules)
-
-
-def _leaves(table: Table, at: Key, document: Document) -> Iterator[tuple[Key, Any]]:
-    rules = document.rules
-    for name, value in table.items():
-        key = (*at, name)
-        if isinstance(value, dict) and value and not matches(key, rules.ordered):
-            if not _is_left_alone(key, rules):
-                yield from _leaves(value, key, document)
-        elif _policy(key, document) is not Policy.ONCE:
-            yield key, value
-
-
-def _digest(key: Key, value: Any, document: Document, secret: bytes) -> str:
-    return digest(secret, canonical(value, ordered=matches(key, document.rules.ordered)))
-
-
-def _satisfies(live: Any, own: Owned, document: Document) -> bool:
-    ordered = matches(own.key, document.rules.ordered)
-    if own.value == {} and not ordered:
+def _satisfies(live: Any, wanted: Any, role: _Role) -> bool:
+    if isinstance(wanted, str):
+        return bool(live == wanted)
+    if wanted == {} and not role.is_ordered:
         return isinstance(live, dict)
-    return canonical(live, ordered=ordered) == canonical(own.value, ordered=ordered)
+    return canonical(live, ordered=role.is_ordered) == canonical(wanted, ordered=role.is_ordered)
+
+
+def _no_longer_wanted(
+    applied: Sequence[dict[str, str]], wanted: dict[str, Owned]
+) -> dict[tuple[Key, bool], set[str]]:
+    """Each such key and whether it was a set, with the marks of the elements that go."""
+    found: dict[tuple[Key, bool], set[str]] = {}
+    for name in (name for record in applied for name in record if name not in wanted):
+        start, _, mark = name.rpartition("]")
+        found.setdefault((tuple(json.loads(start + "]")), bool(mark)), set()).add(mark)
+    return found
 
 
 def _dropped_part(key: Key, document: Document) -> tuple[Key, bool]:
@@ -232,6 +271,7 @@ class _Editor:
     def __init__(self, table: Table) -> None:
         self.value = dict(table)
         self._copied: set[Key] = set()
+        self._growing: list[Any] = []
 
     def get(self, key: Key) -> Any:
         return lookup(self.value, *key, default=ABSENT)
@@ -249,6 +289,16 @@ class _Editor:
             self._copied.add(key[:length])
             table = table[name]
         table[key[-1]] = value
+        return displaced
+
+    def append(self, key: Key, item: Any) -> bool:
+        """Returns whether a value of another type had to make way."""
+        array, displaced = self.get(key), False
+        if array is not self._growing:
+            self._growing = list(array) if isinstance(array, list) else []
+            displaced = self.set(key, self._growing)
+            displaced = displaced or not (array is ABSENT or isinstance(array, list))
+        self._growing.append(item)
         return displaced
 
     def remove(self, key: Key, wanted: Table) -> None:
