@@ -7,19 +7,28 @@ import json
 import os
 import re
 import stat
+import sys
 import tomllib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from mj.schema.diagnostics import Fault, Place, Rule, fault, line_and_column
-from mj.schema.values import ABSENT, Key, Location, Table, canonical, lookup, table_at
+from mj.schema.values import ABSENT, Key, Location, Table, lookup, scalars_in, table_at
 
 Syntax = Literal["toml", "json", "jsonc"]
 
 MAX_BYTES = 16 << 20
 MAX_DEPTH = 100
+
+# tomllib takes time and memory that grow with the square of a dotted key's length.
+_TOO_MANY_DOTS = rf"""(?mx) (?:^|[{{,]) [ \t[]*+
+    (?: (?:[\w-]++ | "(?:[^"\\\n]|\\.)*+" | '[^'\n]*+') [ \t]*+ \. [ \t]*+ ){{{MAX_DEPTH}}}"""
+# How tomllib refuses what TOML 1.1 added: inline tables over several lines or with a last comma,
+# more escapes, and times without seconds.
+_PERHAPS_NEWER_TOML = ("Invalid initial character", "Unclosed", "Unescaped", "Expected newline")
 
 
 @dataclass(frozen=True)
@@ -65,10 +74,14 @@ def read_bytes(path: Path) -> bytes | None:
         info = os.stat(path)
         if not stat.S_ISREG(info.st_mode):
             raise OSError(0, "it is not a regular file")
-        if info.st_size > MAX_BYTES:
-            cause = f"{path.name} is {info.st_size:,} bytes; the limit is 16 MiB"
-            raise fault(Rule.LIMIT, cause, "Make the file smaller.", Place(path))
-        return path.read_bytes()
+        if (size := info.st_size) <= MAX_BYTES:
+            # A file under /proc can have no size and no end.
+            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                raw = file.read(MAX_BYTES + 1) or b""
+            if (size := len(raw)) <= MAX_BYTES:
+                return raw
+        cause = f"{path.name} is {size:,} bytes; the limit is 16 MiB"
+        raise fault(Rule.LIMIT, cause, "Make the file smaller.", Place(path))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
@@ -93,7 +106,7 @@ def parse(raw: bytes, syntax: Syntax, path: Path) -> Source:
     text = decode(raw, path)
     try:
         value = _loads(text, syntax) if text.strip() else {}
-        _check_depth(value)
+        numbers = _numbers_in(value)
     except RecursionError:
         cause = f"{path.name} nests deeper than the limit of {MAX_DEPTH} levels"
         raise fault(Rule.LIMIT, cause, "Flatten the value.", Place(path)) from None
@@ -102,12 +115,37 @@ def parse(raw: bytes, syntax: Syntax, path: Path) -> Source:
     if not isinstance(value, dict):
         cause = f"{path.name} must hold one JSON object"
         raise fault(Rule.INVALID_VALUE, cause, "Put the content in `{ }`.", Place(path, 1, 1))
-    return Source(path, syntax, text, value)
+    source = Source(path, syntax, text, value)
+    if wild := [number for number in numbers if not _can_hold(syntax, number)]:
+        key = next(key for key, found in scalars_in(value) if found is wild[0])
+        cause = f"{path.name} has a number that {syntax.upper()} cannot hold"
+        raise fault(Rule.INVALID_VALUE, cause, "Put it in quotes.", source.place(*key))
+    return source
+
+
+def _can_hold(syntax: Syntax, number: float) -> bool:
+    """Only TOML has `inf` and `nan`."""
+    return abs(number) <= sys.float_info.max or (syntax == "toml" and isinstance(number, float))
+
+
+def _load_toml(text: str) -> Any:
+    if text.count(".") >= MAX_DEPTH and re.search(_TOO_MANY_DOTS, text):
+        raise RecursionError
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        # Codex reads TOML 1.1, which tomllib does not before Python 3.15.
+        if str(error).startswith(_PERHAPS_NEWER_TOML):
+            import tomlkit
+
+            with suppress(tomlkit.exceptions.TOMLKitError):
+                return tomlkit.parse(text).unwrap()
+        raise
 
 
 def _loads(text: str, syntax: Syntax) -> Any:
     if syntax == "toml":
-        return tomllib.loads(text)
+        return _load_toml(text)
     try:
         return json.loads(text)
     except ValueError:
@@ -123,17 +161,20 @@ def _loads(text: str, syntax: Syntax) -> Any:
         raise ValueError(error.message) from None
 
 
-def _check_depth(value: Any) -> None:
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(MAX_DEPTH):
-        level = [
+def _numbers_in(value: Any) -> list[float]:
+    """Raises RecursionError past MAX_DEPTH."""
+    level, numbers = [[value]], []
+    for _ in range(MAX_DEPTH + 1):
+        children = [
             child
             for parent in level
             for child in (parent.values() if isinstance(parent, dict) else parent)
-            if type(child) in (dict, list)
+            if type(child) is not str
         ]
-    if level:
-        raise RecursionError
+        numbers += [child for child in children if type(child) in (int, float)]
+        if not (level := [child for child in children if type(child) in (dict, list)]):
+            return numbers
+    raise RecursionError
 
 
 def _syntax_fault(text: str, syntax: Syntax, path: Path, message: str) -> Fault:
@@ -143,13 +184,14 @@ def _syntax_fault(text: str, syntax: Syntax, path: Path, message: str) -> Fault:
         line, column = line_and_column(text[: max(int(found[1]) - 1, 0)])
     else:
         line, column = line_and_column(text.rstrip())
-    before = "\n".join([*text.split("\n")[: line - 1], text.split("\n")[line - 1][: column - 1]])
+    lines = text.split("\n")
+    before = "\n".join([*lines[: line - 1], lines[line - 1][: column - 1]])
     if syntax == "json" and text[len(before) :][:1] in ("}", "]") and before.rstrip().endswith(","):
         line, column = line_and_column(before.rstrip()[:-1])
-    written = text.split("\n")[line - 1].strip()
+    written = lines[line - 1].strip()
     if re.search("[\u201c\u201d\u2018\u2019]", written):
         remedy = 'Replace the curly quotes with straight ones (").'
-    elif re.search("[\u00a0\u200b\ufeff]", text.split("\n")[line - 1]):
+    elif re.search("[\u00a0\u200b\ufeff]", lines[line - 1]):
         remedy = "Remove the no-break or invisible space from this line."
     elif "\r" in written:
         remedy = "Its lines end in a bare CR. Save it with LF or CRLF line endings."
@@ -173,37 +215,14 @@ def _syntax_fault(text: str, syntax: Syntax, path: Path, message: str) -> Fault:
 
 def dump(value: Table, syntax: Syntax, like: Source | None = None) -> bytes:
     """`value` as a file. An unchanged `like` keeps its text, and a TOML one its comments."""
-    if like and json.dumps(like.value, default=repr) == json.dumps(value, default=repr):
+    # `==` alone takes `true` for `1`, and passes over the order of keys.
+    if like and like.value == value and repr(like.value) == repr(value):
         return like.text.encode() if like.text.strip() or syntax == "toml" else b"{}\n"
     if syntax == "toml":
-        return _dump_toml(value, like).encode()
+        from mj.schema.toml_edits import edited
+
+        text, old = (like.text, like.value) if like else ("", {})
+        return edited(text, old, value, _load_toml).encode()
     # A lone surrogate, which JavaScript writes freely, goes back out as the escape it came in as.
     text = json.dumps(value, indent=2, ensure_ascii=False, default=str) + "\n"
     return text.encode(errors="backslashreplace")
-
-
-def _dump_toml(value: Table, like: Source | None) -> str:
-    import tomlkit
-    from tomlkit.exceptions import TOMLKitError
-
-    if like:
-        # tomlkit can misplace a key among dotted and split tables, so read its work back.
-        try:
-            document = tomlkit.parse(like.text)
-            _edit(document, like.value, value)
-            text = document.as_string()
-            if canonical(tomllib.loads(text)) == canonical(value):
-                return text
-        except (TOMLKitError, ValueError, KeyError):
-            pass
-    return tomlkit.dumps(value)
-
-
-def _edit(table: Any, old: Table, new: Table) -> None:
-    for name in old.keys() - new.keys():
-        del table[name]
-    for name, value in new.items():
-        if isinstance(value, dict) and isinstance(old.get(name), dict):
-            _edit(table[name], old[name], value)
-        elif name not in old or canonical(old[name]) != canonical(value):
-            table[name] = value

@@ -17,34 +17,32 @@ _POINTERS = re.compile(r"(?i)^env_key$|_env_var$|_store$")
 _SECRET_TABLES = {"env", "environment", "headers", "http_headers", "custom_headers", "set"}
 _SECRET_TABLES |= {"query_params", "httpheaders", "secrets", "credentials", "tokens", "passwords"}
 
-_TOKEN_SHAPE = re.compile(
+# These are left for `re` to compile at their first use, which most commands never come to.
+_TOKEN_SHAPE = (
     r"\b(?:(?:sk|pk|rk|xai|gsk|hf|npm|glpat|gh[pousr]|github_pat|xox[a-z])[-_][\w-]{8,}"
-    r"|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w.-]+|[0-9a-f]{32}\.\w{16})"
+    r"|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,}|[0-9a-f]{32}\.\w{16}"
+    r"|eyJ(?:[\w-]{8,}+\.[\w.-]+|[\w-]{200,}))"
     r"|^[A-Za-z0-9+/]{60,}={0,2}$"
 )
-_SITE = re.compile(r"https?://[\w.-]+(:\d+)?(?=$|[/?#])")
-_ADDRESS_NAME = re.compile(r"(?i)url|host|endpoint|proxy")
-_URL = re.compile(r"://[^\s\"'`)>]{1,4000}")
+_SITE = r"https?://[\w.-]+(:\d+)?(?=$|[/?#])"
+_ADDRESS_NAME = r"(?i)url|host|endpoint|proxy"
+_URL = r"://[^\s\"'`)>]{1,4000}"
 # As in the address of a webhook, or of many a hosted MCP server.
-_PATH_TOKEN = re.compile(r"(?<=\w/)(?=[\w=-]*\d)(?=[\w=-]*[A-Z]|[0-9a-f-]+(?![\w=-]))[\w=-]{24,}")
-_URL_USER = re.compile(r"(?<=://)[^\s/]{1,2000}(?=@)")
-_URL_QUERY = re.compile(r"(://[^\s?#]{1,2000}[?#])[^\s\"'`)>]+")
-_ASSIGNED = re.compile(
-    rf"""(?ix)(
+_PATH_TOKEN = r"(?<=\w/)(?=[\w=-]*\d)(?=[\w=-]*[A-Z]|[0-9a-f-]+(?![\w=-]))[\w=-]{24,}"
+_URL_USER = r"(?<=://)[^\s/]{1,2000}(?=@)"
+_URL_QUERY = r"(://[^\s?#]{1,2000}[?#])[^\s\"'`)>]+"
+_ASSIGNED = rf"""(?ix)(
         (?:{_NAME}|authorization|cookie|[_-](?:key|pat|pass|pwd?|auth)\b)
         [\w-]{{0,40}}["']?[ \t]{{0,9}}[:=][ \t]{{0,9}}
         (?:(?:bearer|basic|token)[ \t])?
       | --[\w-]{{0,40}}(?:{_NAME}|key)[ \t] | \bbearer[ \t]
     )(?:"[^"]*"|'[^']*'|[^\s"']+)"""
-)
 # A header, a variable or a user's password, given as an option of a command.
-_OPTION = re.compile(
-    r"""(?x)((?<![\w-])(?:
+_OPTION = r"""(?x)((?<![\w-])(?:
         (?:-H|--header)[ =]?(?=["']?[\w-]{1,80}:) | (?:-e|--env)[ =]?["']?\w{1,80}=
       | (?:-u|--user)[ =]["']?[\w.@-]{1,80}:
     ))(?:"[^"]*"|'[^']*'|[\w-]{1,80}:[ ][^\s"']+|[^\s"']+)"""
-)
-_VARIABLE = re.compile(r"""^(\s*(?:export \w+=|[A-Z][A-Z0-9]*_[A-Z0-9_]+["']?\s*[:=]\s*))\S.*""")
+_VARIABLE = r"""^(\s*(?:export \w+=|[A-Z][A-Z0-9]*_[A-Z0-9_]+["']?\s*[:=]\s*))\S.*"""
 
 
 def is_credential_name(name: str) -> bool:
@@ -71,19 +69,21 @@ class Masker:
     """Masks by name and by shape, and also the `known` secrets wherever they stand."""
 
     def __init__(self, known: Iterable[str] = ()) -> None:
-        self._known = sorted({text for text in known if len(text) >= 6}, key=len, reverse=True)
+        # A diff shows a secret of several lines one line at a time.
+        parts = {part for text in known for part in (text, *map(str.strip, text.splitlines()))}
+        self._known = sorted((part for part in parts if len(part) >= 6), key=len, reverse=True)
 
     def text(self, text: str) -> str:
         for secret in self._known:
             text = text.replace(secret, MASK)
-        text = _URL_QUERY.sub(rf"\1{MASK}", _URL_USER.sub(MASK, text))
-        text = _URL.sub(lambda url: _PATH_TOKEN.sub(MASK, url[0]), text)
-        text = _ASSIGNED.sub(rf"\1{MASK}", _TOKEN_SHAPE.sub(MASK, text))
-        return _OPTION.sub(rf"\1{MASK}", text)
+        text = re.sub(_URL_QUERY, rf"\1{MASK}", re.sub(_URL_USER, MASK, text))
+        text = re.sub(_URL, lambda url: re.sub(_PATH_TOKEN, MASK, url[0]), text)
+        text = re.sub(_ASSIGNED, rf"\1{MASK}", re.sub(_TOKEN_SHAPE, MASK, text))
+        return re.sub(_OPTION, rf"\1{MASK}", text)
 
     def line(self, line: str) -> str:
         """A line of a script or of front matter, where any variable may hold a secret."""
-        return _VARIABLE.sub(rf"\1{MASK}", self.text(line))
+        return re.sub(_VARIABLE, rf"\1{MASK}", self.text(line))
 
     def value(self, key: Location, value: Any) -> Any:
         if isinstance(value, dict):
@@ -97,9 +97,9 @@ class Masker:
             return value
         if is_secret_key(key):
             # Whoever approves a new URL has to see where it leads.
-            url = _URL_USER.sub("", str(value)).replace("://@", "://")
-            site = _SITE.match(url)
-            is_address = _ADDRESS_NAME.search(str(key[-1]))
+            url = re.sub(_URL_USER, "", str(value)).replace("://@", "://")
+            site = re.match(_SITE, url)
+            is_address = re.search(_ADDRESS_NAME, str(key[-1]))
             if site and is_address:
                 return self.text(site[0]) + (f"/{MASK}" if url[site.end() :].strip("/") else "")
             return MASK

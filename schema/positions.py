@@ -4,7 +4,8 @@ import json
 import tomllib
 from collections import Counter
 from collections.abc import Iterator
-from functools import lru_cache
+from contextlib import suppress
+from functools import cached_property, lru_cache
 
 import tree_sitter_json
 import tree_sitter_toml
@@ -19,19 +20,26 @@ _TOML_KEYS = ("bare_key", "quoted_key", "dotted_key")
 
 def position(text: str, syntax: str, key: Location) -> tuple[int, int]:
     """Where `key` is written, or else its nearest parent. Both numbers count from 1."""
-    offsets = _offsets(text, syntax)
+    offset = _toml_offset(text, key) if syntax == "toml" else _json_offset(text, key)
+    return line_and_column(text.encode()[:offset].decode())
+
+
+def _tree(text: str, language: object) -> Node:
+    return Parser(Language(language)).parse(text.encode()).root_node
+
+
+def _toml_offset(text: str, key: Location) -> int:
+    offsets = _toml_offsets(text)
     while key and key not in offsets:
         key = key[:-1]
-    before = text.encode()[: offsets.get(key, 0)].decode()
-    return line_and_column(before)
+    return offsets.get(key, 0)
 
 
 @lru_cache(maxsize=8)
-def _offsets(text: str, syntax: str) -> dict[Location, int]:
-    grammar = tree_sitter_toml if syntax == "toml" else tree_sitter_json
-    root = Parser(Language(grammar.language())).parse(text.encode()).root_node
+def _toml_offsets(text: str) -> dict[Location, int]:
+    """Of every key, since a table's can lie anywhere in the text."""
     offsets: dict[Location, int] = {}
-    for key, node in _toml_document(root) if syntax == "toml" else _json_document(root):
+    for key, node in _toml_document(_tree(text, tree_sitter_toml.language())):
         for length in range(1, len(key) + 1):
             offsets.setdefault(key[:length], node.start_byte)
     return offsets
@@ -80,21 +88,35 @@ def _toml_value(node: Node, at: Location) -> _Found:
             yield from _toml_value(parts[-1], key)
 
 
-def _json_document(root: Node) -> _Found:
-    for value in _children(root):
-        yield from _json_value(value, ())
+class _JsonValue:
+    """Read only along the keys that are asked for: a harness's state can run to megabytes."""
+
+    def __init__(self, offset: int, node: Node) -> None:
+        self.offset, self._node = offset, node
+
+    @cached_property
+    def members(self) -> "dict[str | int, _JsonValue]":
+        """Of a key that is written twice, the last, which is the one that counts."""
+        found: dict[str | int, _JsonValue] = {}
+        for index, child in enumerate(_children(self._node)):
+            if self._node.type in ("array", "document"):
+                found[index] = _JsonValue(child.start_byte, child)
+            elif child.type == "pair":
+                parts = _children(child)
+                with suppress(ValueError):
+                    name = json.loads(parts[0].text or b"")
+                    found[name] = _JsonValue(child.start_byte, parts[-1])
+        return found
 
 
-def _json_value(node: Node, at: Location) -> _Found:
-    for index, child in enumerate(_children(node)):
-        if node.type == "array":
-            yield (*at, index), child
-            yield from _json_value(child, (*at, index))
-        elif child.type == "pair":
-            parts = _children(child)
-            try:
-                key = (*at, json.loads(parts[0].text or b""))
-            except ValueError:
-                continue
-            yield key, child
-            yield from _json_value(parts[-1], key)
+@lru_cache(maxsize=2)
+def _json_document(text: str) -> _JsonValue:
+    return _JsonValue(0, _tree(text, tree_sitter_json.language()))
+
+
+def _json_offset(text: str, key: Location) -> int:
+    value, offset = _json_document(text).members.get(0), 0
+    for part in key:
+        if value := value and value.members.get(part):
+            offset = value.offset
+    return offset
