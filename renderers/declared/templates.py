@@ -1,6 +1,7 @@
 """Jinja, in a sandbox whose output depends on nothing but its files and the names that it gets."""
 
 import os
+import resource
 import sys
 import time
 import traceback
@@ -17,6 +18,9 @@ from mj.schema.masking import Masker
 from mj.schema.values import Table
 
 _SECONDS = 5
+# Once a template has run out of time, or it would do so again for each profile that it reaches.
+_SECONDS_AGAIN = 0.1
+_MEMORY = 256 << 20
 _Read = Callable[[Path], str | None]
 
 
@@ -33,11 +37,14 @@ class Templates(ImmutableSandboxedEnvironment):
             trim_blocks=True,
             lstrip_blocks=True,
             finalize=_printable,
+            # Or it would work out constant expressions at once, and pass over their faults.
+            optimized=False,
         )
         del self.globals["lipsum"], self.filters["random"]
         self._folder = folder
         self._read: _Read = lambda _: None
         self._loaded: set[str] = set()
+        self._too_slow: set[Path] = set()
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         """`vars.values` is the key of that name, if there is one, and not the method."""
@@ -71,21 +78,12 @@ class Templates(ImmutableSandboxedEnvironment):
 
     def render(self, path: Path, names: Table, read: _Read, limit: int) -> str:
         self._read, parts, size = read, [], 0
-        deadline, tracer = time.monotonic() + _SECONDS, sys.gettrace()
-
-        def watch(frame: Any, *_: Any) -> Any:
-            if frame.f_code.co_filename not in self._loaded:
-                return None
-            if time.monotonic() > deadline:
-                raise SecurityError(f"it takes over the limit of {_SECONDS} s")
-            return watch
-
+        tracer = sys.gettrace()
         try:
-            template = self.get_template(str(path))
-            sys.settrace(watch)
-            for part in template.generate(names):
+            sys.settrace(self._watchdog(path))
+            for part in self.get_template(str(path)).generate(names):
                 parts.append(part)
-                if (size := size + len(part)) > limit:
+                if (size := size + len(part.encode())) > limit:
                     raise SecurityError("its output is over the limit of 1 MiB")
         except Fault:
             raise
@@ -94,6 +92,25 @@ class Templates(ImmutableSandboxedEnvironment):
         finally:
             sys.settrace(tracer)
         return "".join(parts)
+
+    def _watchdog(self, path: Path) -> Callable[..., Any]:
+        """A trace function that stops a template, or a filter, between two of its lines."""
+        deadline = time.thread_time() + (_SECONDS_AGAIN if path in self._too_slow else _SECONDS)
+        ceiling = _peak_memory() + _MEMORY
+
+        def watch(frame: Any, *_: Any) -> Any:
+            if time.thread_time() > deadline:
+                self._too_slow.add(path)
+                raise SecurityError(f"it takes over the limit of {_SECONDS} s")
+            file = frame.f_code.co_filename
+            if file not in self._loaded and file != jinja2.filters.__file__:
+                return None
+            if _peak_memory() > ceiling:
+                self._too_slow.add(path)
+                raise SecurityError("it takes over the limit of 256 MiB of memory")
+            return watch
+
+        return watch
 
     def _fault(self, error: Exception, path: Path) -> Fault:
         frames = traceback.extract_tb(error.__traceback__)
@@ -116,7 +133,14 @@ class Templates(ImmutableSandboxedEnvironment):
         return fault(Rule.BAD_TEMPLATE, cause, remedy, place)
 
 
-def _printable(value: Any) -> Any:
+def _peak_memory() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+# With a context, so that Jinja leaves every expression until it renders.
+@jinja2.pass_context
+def _printable(_: Any, value: Any) -> Any:
     """A method or a generator would print its address, which differs at each run."""
     if not isinstance(value, str) and " at 0x" in repr(value):
         raise jinja2.UndefinedError("it prints something that is not text")
