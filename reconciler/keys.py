@@ -187,9 +187,9 @@ def additions(document: Document, live: Table) -> Iterator[Key]:
         ):
             for name, child in value.items():
                 yield from visit((*key, name), lookup(wanted, name, default=ABSENT), child)
-        elif wanted is ABSENT:
-            yield key
-        elif role.is_set and isinstance(wanted, list) and _spellings(value) - _spellings(wanted):
+        elif wanted is ABSENT or (
+            role.is_set and isinstance(wanted, list) and _spellings(value) - _spellings(wanted)
+        ):
             yield key
 
     return visit((), document.value, live)

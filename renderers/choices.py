@@ -1,7 +1,6 @@
 """Where a harness keeps the choices that a policy judges."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -19,8 +18,7 @@ class Choice(NamedTuple):
     key: Key = ()
 
 
-@dataclass(frozen=True)
-class ChoiceForm:
+class ChoiceForm(NamedTuple):
     """Keys are those of the settings, where `*` stands for any one name, and `[*]` for itself."""
 
     # The first is the session's own model.
@@ -31,8 +29,8 @@ class ChoiceForm:
     unguarded: tuple[str, ...] = ()
 
     # Options of its CLI: those whose value sets a key, and those that set one by themselves.
-    options: Mapping[str, Key] = field(default_factory=dict)
-    switches: Mapping[str, tuple[Key, Any]] = field(default_factory=dict)
+    options: Mapping[str, Key] = {}
+    switches: Mapping[str, tuple[Key, Any]] = {}
     # Options that take KEY=VALUE, and those that bring in settings which mj does not read.
     assignments: tuple[str, ...] = ()
     opaque: tuple[str, ...] = ()
@@ -49,7 +47,10 @@ def found_at(value: Any, pattern: Key, at: Key = ()) -> Iterator[tuple[Key, Any]
 
 def host(url: Any) -> tuple[str, ...]:
     """Empty if there is no URL."""
+    if not url or not isinstance(url, str):
+        return ()
     try:
-        return (Host(urlsplit(url).hostname or "?"),) if url and isinstance(url, str) else ()
+        # The harnesses end the host at a backslash, as browsers do.
+        return (Host(urlsplit(url.replace("\\", "/")).hostname or "?"),)
     except ValueError:
         return ("?",)

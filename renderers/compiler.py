@@ -72,6 +72,7 @@ def resolve(name: str, around: Surroundings) -> Draft:
         harness.link(draft)
         declared.add(draft, harness)
         _resolve_environment(draft)
+        _check_variables(draft)
         draft.unplaced = draft.copy()
         declared.place(draft, harness, Placement())
     except Fault as failure:
@@ -236,3 +237,10 @@ def _resolve_environment(draft: Draft) -> None:
                 draft.report(Rule.SERVER_LEFT_OUT, cause, remedy, draft.place_of(name))
             else:
                 draft.report_unset(written.name, cause, remedy, draft.place_of(name))
+
+
+def _check_variables(draft: Draft) -> None:
+    for name in (name for name, value in draft.variables.items() if "\0" in value):
+        cause = f"{name} holds a NUL character in {draft.key_sources.get(name, 'its source')}"
+        remedy = "Write the value again, and save the file with the UTF-8 encoding."
+        draft.report(Rule.INVALID_VALUE, cause, remedy, draft.place_of(name))

@@ -294,7 +294,7 @@ class Draft:
 
     def revise(self, name: str, value: Table) -> None:
         """Replace a staged settings file's value with one that holds mj's own changes."""
-        names_home = repr(STAGED_HOME)[1:-1] in repr(value)
-        self.documents[name] = replace(
-            self.documents[name], value=value, names_staged_home=names_home
-        )
+        old, mark = self.documents[name], repr(STAGED_HOME)[1:-1]
+        changed = [child for key, child in value.items() if child is not old.value.get(key)]
+        names_home = old.names_staged_home or mark in repr(changed)
+        self.documents[name] = replace(old, value=value, names_staged_home=names_home)

@@ -3,9 +3,9 @@
 import os
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mj.renderers.repository import NOWHERE, Repository
 from mj.schema import documents
@@ -20,16 +20,14 @@ from mj.schema.values import Key, dotted, table_at
 Fetch = Callable[[str, Pin], Path]
 
 
-@dataclass(frozen=True)
-class Spot:
+class Spot(NamedTuple):
     """A file or folder to read. Nothing outside the fence may be reached from it."""
 
     path: Path
     fence: Repository | None = None
 
 
-@dataclass(frozen=True)
-class Book:
+class Book(NamedTuple):
     """One config's declarations. The person's own has no `entry`."""
 
     bundle: Bundle

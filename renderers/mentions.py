@@ -16,10 +16,12 @@ def stage_home_paths(draft: Draft, variable: str) -> None:
 
     It is followed and not enforced, since the command may write to it.
     """
-    pattern = re.compile(rf"""\$(?:{variable}|\{{{variable}[^}}]*\}})\\?"?/([^\s"'\\;|&)]+)""")
+    # As in ${CODEX_HOME:-${HOME}/.codex}.
+    default = r"(?:[^{}]|\{[^{}]*+\})*+"
+    pattern = rf"""\$(?:{variable}|\{{{variable}{default}\}})\\?"?/([^\s"'\\;|&)]+)"""
     texts = [source.text for layers in draft.origins.values() for source in layers]
     for text in (*texts, draft.text_of("hooks.json") or ""):
-        for path in pattern.findall(text):
+        for path in dict.fromkeys(re.findall(pattern, text)) if variable in text else ():
             if _is_file(draft, draft.home / path):
                 draft.refer(path, policy=Policy.FOLLOW)
 

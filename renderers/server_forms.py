@@ -1,28 +1,27 @@
 """How a harness writes an MCP server in its settings."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from mj.renderers.choices import found_at
 from mj.schema.values import Key, Table
 
 
-@dataclass(frozen=True)
-class ServerForm:
+class ServerForm(NamedTuple):
     # The table of servers, and its file if that is not the main settings file.
     key: Key
     file: str | None = None
     # Where else in that file the harness's own commands add servers.
     other_keys: tuple[Key, ...] = ()
     # The fields that say which transport it is.
-    stdio: Table = field(default_factory=dict)
-    http: Table = field(default_factory=dict)
+    stdio: Table = {}
+    http: Table = {}
     environment: str = "env"
     headers: str = "headers"
     # Whether `command` is an array that holds the arguments too.
     joins_arguments: bool = False
     # Further fields for a server of mj's own: its tools are plain ones, and may take an hour.
-    own: Table = field(default_factory=dict)
+    own: Table = {}
 
     # What stands before a variable's name in a string that the harness expands. `}` ends it.
     reference: str | None = None

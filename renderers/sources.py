@@ -42,16 +42,21 @@ class Walker:
         self._fence: Repository | None = None
         # What even a hermetic compile may read.
         self._fetched: list[Repository] = []
-        self._files = self._folders = self._bytes = 0
+        self._files = self._folders = self._searched = self._bytes = 0
+        self._apart: set[str] = set()
+        self._holders: dict[Path, set[tuple[int, int]]] = {}
 
     def check_overlap(self, path: Path, place: Callable[[], Place | None]) -> None:
         if self._repository:
             return
-        real, homes = Path(os.path.realpath(path)), self._staged_homes
-        if real.is_relative_to(homes) or homes.is_relative_to(real) or staged_home_around(real):
+        real, homes = os.path.realpath(path), self._staged_homes
+        if real in self._apart:
+            return
+        if _is_within(real, homes) or _is_within(homes, real) or staged_home_around(Path(real)):
             cause = f"{path} overlaps mj's staged homes, which would make mj copy its own output"
             remedy = "Keep sources and the data directory (MJ_DATA_DIR) apart."
             raise fault(Rule.OVERLAP, cause, remedy, place())
+        self._apart.add(real)
 
     def may_read(self, path: Path | str) -> bool:
         if self._fence and not self._fence.holds(path):
@@ -78,14 +83,35 @@ class Walker:
         """Each file at or below `root/entry`, as (staged path, source path, mode)."""
         path = os.path.join(root, entry)
         try:
-            os.lstat(path)
-            around = Path(os.path.realpath(root))
-            copying = {_identity(os.stat(folder)) for folder in (around, *around.parents)}
-            yield from self._visit(path, staged or entry, os.path.islink(path), copying)
+            is_link = stat.S_ISLNK(os.lstat(path).st_mode)
+            yield from self._visit(path, staged or entry, is_link, self._around(root))
         except OSError as error:
             absent = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
             if not (absent and error.filename == path):
                 raise unreadable(error.filename or path, error) from None
+
+    def may_search(self, path: Path) -> bool:
+        """Whether it is a folder to look in. Like a walk, a search ends at a loop or the limit."""
+        if not self.may_read(path):
+            return False
+        is_link = os.path.islink(path)
+        if not os.path.isdir(path):
+            if is_link and not os.path.exists(path):
+                self.skip_dangling(str(path))
+            return False
+        if is_link and _identity(os.stat(path)) in self._around(path.parent):
+            self._skip_loop(str(path))
+            return False
+        self._searched += 1
+        self._check_limits(str(path))
+        return True
+
+    def _around(self, folder: Path) -> set[tuple[int, int]]:
+        """The folder, and those that really hold it."""
+        if folder not in self._holders:
+            real = Path(os.path.realpath(folder))
+            self._holders[folder] = {_identity(os.stat(one)) for one in (real, *real.parents)}
+        return self._holders[folder]
 
     def _visit(
         self, path: str, relative: str, is_link: bool, copying: set[tuple[int, int]]
@@ -100,7 +126,7 @@ class Walker:
             self.skip_dangling(path)
             return
         if stat.S_ISDIR(info.st_mode) and _identity(info) in copying:
-            self._skip(path, "links back into a folder that holds it", "Remove the link.")
+            self._skip_loop(path)
             return
         if is_link:
             self.check_overlap(Path(path), lambda: Place(Path(path)))
@@ -126,12 +152,16 @@ class Walker:
     def skip_dangling(self, path: str) -> None:
         self._skip(path, "is a link that leads nowhere", "Repair or remove the link.")
 
+    def _skip_loop(self, path: str) -> None:
+        self._skip(path, "links back into a folder that holds it", "Remove the link.")
+
     def _skip(self, path: str, problem: str, remedy: str) -> None:
         place = Place(Path(path))
         self.warnings.append(Diagnostic(Rule.ENTRY_SKIPPED, f"{path} {problem}", remedy, place))
+        self._check_limits(path)
 
-    def _check_limits(self, path: str, relative: str) -> None:
-        if self._files > MAX_FILES or self._folders > MAX_FILES:
+    def _check_limits(self, path: str, relative: str = "") -> None:
+        if max(self._files, self._folders, self._searched, len(self.warnings)) > MAX_FILES:
             limit = f"{MAX_FILES:,} files or folders"
         elif self._bytes > MAX_BYTES:
             limit = "2 GiB"
@@ -146,3 +176,7 @@ class Walker:
 
 def _identity(info: os.stat_result) -> tuple[int, int]:
     return info.st_dev, info.st_ino
+
+
+def _is_within(path: Path | str, folder: Path | str) -> bool:
+    return os.path.join(path, "").startswith(os.path.join(folder, ""))

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from mj.renderers.draft import Draft
@@ -34,7 +34,6 @@ _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _References = Mapping[Key, FromEnv | FromSecret]
 
 
-@dataclass(frozen=True)
 class Rendered(Source):
     """A layer of a settings file that a declaration stands for. `prefix` is that table's key."""
 

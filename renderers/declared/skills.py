@@ -88,7 +88,7 @@ def _chosen(
 
 
 def _find(draft: Draft, folder: Path, depth: int) -> Iterator[Path]:
-    if not draft.walker.may_read(folder) or not os.path.isdir(folder):
+    if not draft.walker.may_search(folder):
         return
     draft.consulted |= {str(folder), f"{folder}/"}
     try:
@@ -101,6 +101,4 @@ def _find(draft: Draft, folder: Path, depth: int) -> Iterator[Path]:
         return
     for name in names if depth else ():
         if not name.startswith(".") and name != "node_modules":
-            if os.path.islink(folder / name) and not os.path.exists(folder / name):
-                draft.walker.skip_dangling(str(folder / name))
             yield from _find(draft, folder / name, depth - 1)

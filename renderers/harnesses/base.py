@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from mj.renderers.choices import Choice, ChoiceForm
 from mj.renderers.draft import Draft
@@ -24,8 +25,7 @@ class Launch:
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class SignIn:
+class SignIn(NamedTuple):
     """How a person signs in to an empty home."""
 
     # For the harness's CLI.
@@ -35,7 +35,7 @@ class SignIn:
     # Whether that method is the CLI's command anyway, so that no server has to start.
     by_cli: bool = False
     # Methods that store a key, each with the variables that it reads.
-    key_methods: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    key_methods: Mapping[str, tuple[str, ...]] = {}
     # Methods whose result is not a login that mj syncs.
     unsynced_methods: tuple[str, ...] = ()
     # The keys of the settings that govern a sign-in.
@@ -44,8 +44,7 @@ class SignIn:
     made_files: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class SetupToken:
+class SetupToken(NamedTuple):
     """A long-lived token that the CLI prints, and that a session gets in a variable."""
 
     arguments: tuple[str, ...]

@@ -295,10 +295,11 @@ class Claude(Harness):
 
 def _project_folders(cwd: Path) -> list[Path]:
     """Claude also takes local settings from the repository's top, and a worktree's main one."""
-    top = next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
+    top = next((one for one in (cwd, *cwd.parents) if os.path.exists(one / ".git")), cwd)
     folders = [cwd, top]
-    with suppress(OSError):
-        link = os.fsdecode((top / ".git").read_bytes()).removeprefix("gitdir:").strip()
+    with suppress(Fault):
+        written = (documents.read_bytes(top / ".git") or b"").partition(b"\0")[0]
+        link = os.fsdecode(written).removeprefix("gitdir:").strip()
         folders += [found.parent for found in (top / link).parents if found.name == ".git"]
     return folders
 

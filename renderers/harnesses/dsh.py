@@ -1,6 +1,8 @@
 """DSH, whose home serves dsh-acp."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from mj.renderers.dotenv import read_dotenv
 from mj.renderers.draft import Draft
@@ -10,7 +12,6 @@ from mj.schema.desired import Policy
 from mj.schema.diagnostics import Place, Rule
 from mj.schema.documents import decode
 from mj.schema.profiles import Profile
-from mj.schema.values import Table, lookup
 
 _KEY = "DEEPSEEK_API_KEY"
 _CREDENTIALS = ".credentials.yaml"
@@ -66,15 +67,15 @@ def _find_key(draft: Draft) -> None:
     """In the order that dsh itself looks, and then the profile's `environment`."""
     path = draft.home / _CREDENTIALS
     saved = _saved_credentials(draft, path)
-    exposed = bool(saved) and bool(path.stat().st_mode & 0o077)
-    saved_key = lookup(saved, "refs", _KEY) if "version" in saved else saved.get(_KEY)
+    exposed = any(saved) and bool(path.stat().st_mode & 0o077)
     dotenv = draft.home / ".env"
-    for source, find in (
-        (str(path), lambda: None if exposed or saved.get("version", 1) != 1 else saved_key),
+    sources: tuple[tuple[str, Callable[[], str | None]], ...] = (
+        (str(path), lambda: None if exposed else saved.key),
         (f"${_KEY} in the environment", lambda: draft.around.environ.get(_KEY)),
         (str(dotenv), lambda: read_dotenv(draft, dotenv).get(_KEY)),
         (draft.source_of(_KEY), lambda: None if draft.defer(_KEY) else draft.declared(_KEY)),
-    ):
+    )
+    for source, find in sources:
         if key := text(find()):
             draft.variables[_KEY], draft.key_sources[_KEY] = key, source
             draft.secrets.add(key)
@@ -89,22 +90,29 @@ def _find_key(draft: Draft) -> None:
     if exposed:
         cause += f"; {path} is passed over because other users can read it"
         remedy = f"Run `chmod 600 {path}`."
-    elif lookup(saved, "records", "deepseek-account-platform/default") is not None:
+    elif saved.has_account:
         cause += "; DSH is signed in to a DeepSeek account, but dsh-acp can only use an API key"
     draft.report_unset(_KEY, cause, remedy, draft.place("environment", _KEY))
     draft.removed.add(_KEY)  # Or a reference in `environment` would be reported a second time.
 
 
-def _saved_credentials(draft: Draft, path: Path) -> Table:
-    if (raw := draft.read(path)) is None:
-        return {}
-    import yaml
+class _Saved(NamedTuple):
+    key: str | None = None
+    has_account: bool = False
 
-    try:
-        saved = yaml.safe_load(raw)
-    except (yaml.YAMLError, ValueError, RecursionError):
-        return {}
-    return saved if isinstance(saved, dict) else {}
+
+def _saved_credentials(draft: Draft, path: Path) -> _Saved:
+    if (raw := draft.read(path)) is None:
+        return _Saved()
+    from mj.renderers.front_matter import parse
+
+    saved = parse(raw.decode("utf-8-sig", "replace"))
+    keys = saved.table("refs") if "version" in saved.fields else saved
+    records = saved.table("records")
+    return _Saved(
+        keys.string(_KEY) if keys and saved.text("version") in (None, "1") else None,
+        bool(records and not records.is_null("deepseek-account-platform/default")),
+    )
 
 
 HARNESS = Dsh()

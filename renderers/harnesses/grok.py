@@ -75,9 +75,9 @@ class Grok(Harness):
 
     def providers(self, settings: Table, variables: Mapping[str, str]) -> Iterator[Choice]:
         yield from super().providers(settings, variables)
-        yield from (
-            Choice(host(url), key) for key, url in found_at(settings, ("model", "*", "base_url"))
-        )
+        for key, url in found_at(settings, ("model", "*", "base_url")):
+            if names := host(url):
+                yield Choice(names, key)
 
     def resolve(self, draft: Draft) -> None:
         draft.add_document("config.toml", "toml", _RULES, main=True)

@@ -160,7 +160,7 @@ class Kimi(Harness):
             path.stem for root in draft.roots for path in root.glob("credentials/kimi-code*.json")
         }
         for provider in table_at(draft.documents["config.toml"].value, "providers").values():
-            if key := text(lookup(provider, "oauth", "key")):
+            if (key := text(lookup(provider, "oauth", "key"))) and key.isprintable():
                 names.add(os.path.basename(key))
         slots = [self.slot(draft, f"credentials/{name}.json") for name in sorted(names)]
         draft.withheld.update(slot.staged for slot in slots)

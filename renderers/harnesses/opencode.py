@@ -34,7 +34,7 @@ _RULES = KeyRules(
     # The last matching pattern wins.
     ordered=(("permission",), ("agent", "*", "permission")),
 )
-_FILE_REFERENCE = re.compile(r"\{file:([^}]+)\}")
+_FILE_REFERENCE = re.compile(r"\{file:([^{}]+)\}")
 
 
 class OpenCodeLogin(LoginFormat):
@@ -215,7 +215,7 @@ class OpenCode(Harness):
             settings = draft.documents[name].value
             for key, written in strings_in(settings):
                 for path in _FILE_REFERENCE.findall(written):
-                    if "{env:" not in path and not draft.refer(path):
+                    if not draft.refer(path):
                         cause = f"{{file:{path}}} names a file that does not exist"
                         remedy = "Create it or correct the path. A relative one starts at the home."
                         place = place_in(draft.origins[name], key)

@@ -7,7 +7,7 @@ from pathlib import Path
 from mj.renderers.choices import Choice, ChoiceForm, host
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.base import Harness, Launch, SignIn
-from mj.renderers.harnesses.codex import catalog, layers, paths, provider
+from mj.renderers.harnesses.codex import layers, paths, provider
 from mj.renderers.harnesses.codex.login import CodexLogin
 from mj.renderers.logins import load_record, without_refresh_tokens
 from mj.renderers.server_forms import ServerForm
@@ -198,6 +198,8 @@ class Codex(Harness):
             off = {"features": {"shell_snapshot": False, "daemon_auto_start": False}}
             draft.revise(CONFIG, layer(draft.documents[CONFIG].value, off))
         if draft.needs.catalog:
+            from mj.renderers.harnesses.codex import catalog
+
             draft.files[CATALOG] = File(catalog.render(draft, facts))
 
     def lint(self, draft: Draft) -> None:

@@ -2,22 +2,26 @@
 
 import json
 import re
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from mj.renderers.draft import Draft
 from mj.renderers.shapes import Misfit, misfits
-from mj.schema.diagnostics import Rule, not_checked
+from mj.schema.diagnostics import Place, Rule, not_checked
 from mj.schema.documents import Source
 from mj.schema.facts import Facts
-from mj.schema.values import Location, Table, lookup, whole_numbers
+from mj.schema.values import Table, lookup, whole_numbers
 
 _HERE = Path(__file__).parent
 _DEFAULT_EFFORTS = {"deepseek": "high", "glm": "max"}
 # mj fills these in for the releases of Codex that require them.
 _OPTIONAL = ("supports_reasoning_summaries", "supports_parallel_tool_calls")
+_MOST_LISTED = 25
+
+# By slug and field, where the user has written it.
+_Written = dict[tuple[str, str], Callable[[], Place]]
 
 
 def render(draft: Draft, facts: Facts) -> bytes:
@@ -37,13 +41,15 @@ def render(draft: Draft, facts: Facts) -> bytes:
 def merge(draft: Draft, reply: Table, prompt: str) -> list[Table]:
     """The provider's entries with the user's laid over them. Faults go to the draft."""
     entries = {entry["slug"]: _with_efforts(entry) for entry in _fetched(reply)}
-    own = draft.layers("models.json", "json")
-    for source in own:
-        for _, entry in _own_entries(draft, source):
+    written: _Written = {}
+    for source in draft.layers("models.json", "json"):
+        for index, entry in _own_entries(draft, source):
             slug = entry["slug"]
             entries[slug] = (entries.get(slug) or _plain(slug, len(entries))) | entry
-    models = [_complete(entry, index, prompt) for index, entry in enumerate(entries.values())]
-    return _checked(draft, whole_numbers(models), own, prompt)
+            written |= {(slug, key): partial(source.place, "models", index, key) for key in entry}
+    merged = whole_numbers(list(entries.values()))
+    models = [_complete(entry, index, prompt) for index, entry in enumerate(merged)]
+    return _checked(draft, models, written, prompt)
 
 
 def _fetched(reply: Table) -> list[Table]:
@@ -128,20 +134,24 @@ def _complete(entry: Table, priority: int, prompt: str) -> Table:
     return entry
 
 
-def _checked(draft: Draft, models: list[Table], own: list[Source], prompt: str) -> list[Table]:
+def _checked(draft: Draft, models: list[Table], written: _Written, prompt: str) -> list[Table]:
     """A bad field of the user's is an error. One of the provider's is left out, with a warning."""
+    left_out: dict[tuple[str, str], list[str]] = {}
     for index, model in enumerate(models):
         slug = model["slug"]
         for name, wanted in _bad_fields(model).items():
-            cause = f"Codex would reject `{name}` of the model `{slug}`"
-            if written := _written_at(draft, own, slug, name):
-                place = written[0].place(*written[1])
-                draft.report(Rule.HARNESS_REJECTS, cause, f"Make it {wanted}.", place)
-                continue
-            assert draft.needs.catalog
-            remedy = f"mj left the provider's value out. In models.json you can set it to {wanted}."
-            draft.report(Rule.HARNESS_DROPS, cause, remedy, draft.needs.catalog.place())
-            models[index] = _complete(models[index] | {name: None}, index, prompt)
+            if place := written.get((slug, name)):
+                cause = f"Codex would reject `{name}` of the model `{slug}`"
+                draft.report(Rule.HARNESS_REJECTS, cause, f"Make it {wanted}.", place())
+            else:
+                left_out.setdefault((name, wanted), []).append(slug)
+                models[index] = _complete(models[index] | {name: None}, index, prompt)
+    for (name, wanted), (slug, *others) in left_out.items():
+        assert draft.needs.catalog
+        cause = f"Codex would reject `{name}` of the model `{slug}`"
+        cause += f" and of {len(others):,} more" if others else ""
+        remedy = f"mj left the provider's value out. In models.json you can set it to {wanted}."
+        draft.report(Rule.HARNESS_DROPS, cause, remedy, draft.needs.catalog.place())
     return models
 
 
@@ -171,12 +181,18 @@ def rejected(catalog: Table) -> Iterator[Misfit]:
 def _bad_fields(entry: Table) -> dict[str, str]:
     """Each field that Codex would reject, with what it takes there."""
     known_good = _plain("", 0)
-    doubtful = {k: v for k, v in entry.items() if not _is_sound(k, v, known_good)}
-    if not doubtful:
-        return {}
+    doubtful = sorted(k for k, v in entry.items() if not _is_sound(k, v, known_good))
+    found = {name: _wanted_instead(name, json.dumps(entry[name])) for name in doubtful}
+    return {name: wanted for name, wanted in found.items() if wanted}
+
+
+@lru_cache(maxsize=1024)
+def _wanted_instead(name: str, written: str) -> str | None:
+    """Most models of a catalog share most of their values."""
     validator = _validator()
-    names = sorted({error.path[0] for error in validator.iter_errors(doubtful)})
-    return {name: validator.schema["properties"][name]["description"] for name in names}
+    if validator.is_valid({name: json.loads(written)}):
+        return None
+    return str(validator.schema["properties"][name]["description"])
 
 
 @cache
@@ -207,18 +223,6 @@ def _is_sound(name: str, value: Any, known_good: Table) -> bool:
     return name in known_good and repr(value) == repr(known_good[name])
 
 
-def _written_at(
-    draft: Draft, own: list[Source], slug: str, name: str
-) -> tuple[Source, Location] | None:
-    found = [
-        (source, ("models", index, name))
-        for source in own
-        for index, entry in _own_entries(draft, source)
-        if entry["slug"] == slug and name in entry
-    ]
-    return found[-1] if found else None
-
-
 def _reviewer(draft: Draft, slugs: list[str]) -> str | None:
     choice = draft.profile.guardian_review_model or "newest-flash"
     if choice == "session":
@@ -232,7 +236,8 @@ def _reviewer(draft: Draft, slugs: list[str]) -> str | None:
         draft.diagnostics.append(not_checked(f"whether the provider has `{choice}`", place))
     elif choice not in slugs:
         cause = f"`guardian_review_model` is `{choice}`, which the catalog does not list"
-        remedy = f"Use `newest-flash`, `session`, or one of: {', '.join(slugs)}."
+        listed = ", ".join(slugs[:_MOST_LISTED] + ["..."] * (len(slugs) > _MOST_LISTED))
+        remedy = f"Use `newest-flash`, `session`, or one of: {listed}."
         draft.report(Rule.UNKNOWN_MODEL, cause, remedy, draft.place("guardian_review_model"))
     return choice
 

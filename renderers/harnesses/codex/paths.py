@@ -42,7 +42,8 @@ def follow(draft: Draft, settings: Table, sources: list[Source]) -> Table:
         if isinstance(written := settings.get(name), str):
             settings = settings | {name: _relocated(draft, written)}
     if isinstance(skills := lookup(settings, "skills", "config"), list):
-        entries = [moved for entry in skills for moved in _staged_skill_entries(draft, entry)]
+        staged = _staged_skills(draft)
+        entries = [moved for entry in skills for moved in _skill_entries(draft, entry, staged)]
         settings = with_value(settings, ("skills", "config"), entries)
     return settings
 
@@ -54,18 +55,22 @@ def _relocated(draft: Draft, written: str) -> str:
     return moved if moved.startswith(STAGED_HOME) else written
 
 
-def _staged_skill_entries(draft: Draft, entry: Any) -> list[Any]:
+def _staged_skills(draft: Draft) -> dict[str, list[str]]:
+    """By the real path of their source."""
+    found: dict[str, list[str]] = {}
+    for staged, file in draft.files.items():
+        if staged.endswith("/SKILL.md") and isinstance(file.content, str):
+            found.setdefault(os.path.realpath(file.content), []).append(f"{STAGED_HOME}/{staged}")
+    return found
+
+
+def _skill_entries(draft: Draft, entry: Any, staged: dict[str, list[str]]) -> list[Any]:
     """Codex matches a skill by its real path, which for a linked one lies outside the home."""
     written = lookup(entry, "path")
     if not isinstance(written, str) or "\0" in written:
         return [entry]
     named = draft.around.config.expand(written) if written[:1] == "~" else draft.home / written
-    real = os.path.realpath(named)
-    copies = [
-        entry | {"path": f"{STAGED_HOME}/{staged}"}
-        for staged, file in draft.files.items()
-        if staged.endswith("/SKILL.md") and os.path.realpath(file.content) == real
-    ]
+    copies = [entry | {"path": path} for path in staged.get(os.path.realpath(named), ())]
     if not _relocated(draft, str(named)).startswith(STAGED_HOME):
         # The original may still be found by another route, such as ~/.agents/skills.
         return [entry, *copies]
