@@ -94,7 +94,7 @@ def batch(tmp_path_factory):
         ]
         add(batch, provider, "full", {"models": full} | plain("ignored"))
         add(batch, provider, "point", {"models": [{"slug": "a", "context_window": 9000.0}]})
-        add(batch, provider, "odd", {"models": [{"slug": "a", "visibility": "on"}]})
+        add(batch, provider, "odd", {"models": [{"slug": s, "visibility": "on"} for s in "ab"]})
         own = [{"slug": "a", "supported_reasoning_levels": ["low", "high"]}, {"slug": "own-flash"}]
         add(batch, provider, "merged", {"models": full}, own={"models": own})
         add(batch, provider, "own-only", (404, ""), own={"models": [{"slug": "a"}]})
@@ -143,6 +143,7 @@ def test_bad_own_entry_is_an_error_at_its_line(batch, name):
 
 def test_bad_field_of_the_provider_is_replaced_with_a_warning(batch):
     assert (batch.codes("odd"), models(batch, "odd")["a"]["visibility"]) == (["MJ207"], "list")
+    assert "`a` and of 1 more" in batch.diagnostics("odd")[0]["cause"]
 
 
 @each(GUARDIANS)

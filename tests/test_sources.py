@@ -68,6 +68,8 @@ def batch(tmp_path_factory):
         **dict.fromkeys(("notes/b.md", "notes/code.md", ".credentials.json"), "@a.md"),
     }
     batch.add("mentions", "claude", home=mentions)
+    status = {"statusLine": {"command": "${CLAUDE_CONFIG_DIR:-${HOME}/.claude}/status.sh"}}
+    batch.add("command", "claude", home={"settings.json": status, "status.sh": "echo"})
 
     (batch.add("unmounted", "codex") / "config.toml").symlink_to(box.home / "absent.toml")
     write(box.repo / "secrets.toml", 'SAVED = "made-up-saved"', 0o600)
@@ -167,6 +169,10 @@ def test_login_in_files_is_not_staged(batch):
 
 def test_files_that_instructions_import_are_staged(batch):
     assert tree(batch.staged("mentions")).keys() == {"CLAUDE.md", "notes/a.md", "notes/b.md"}
+
+
+def test_file_that_a_command_reaches_through_the_home_variable_is_staged(batch):
+    assert tree(batch.staged("command"))["status.sh"] == b"echo"
 
 
 def test_next_plan_is_empty(batch):

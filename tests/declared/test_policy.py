@@ -23,6 +23,7 @@ BREACHES = {
     "codex mode": 'sandbox_mode = "danger-full-access"',
     "claude model": 'env.ANTHROPIC_MODEL = "bad"',
     "claude provider": 'env.ANTHROPIC_BASE_URL = "https://bad.test"',
+    "claude backslash": r"env.ANTHROPIC_BASE_URL = 'https://bad.test\@a.example.test'",
     "claude mode": 'permissions.defaultMode = "bypassPermissions"',
     "opencode model": 'small_model = "openai/bad"',
     "opencode provider": 'provider.bad.options.baseURL = "https://bad.test"',

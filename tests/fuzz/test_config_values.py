@@ -11,7 +11,7 @@ import tomlkit
 
 from tests.support.faults import ForkingSandbox
 
-TEAM = Path(__file__).parents[1] / "examples/team"
+TEAM = Path(__file__).parents[2] / "examples/team"
 MORE = """
 [profiles.open]
 kind = "opencode"
