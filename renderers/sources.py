@@ -90,7 +90,7 @@ class Walker:
             if not (absent and error.filename == path):
                 raise unreadable(error.filename or path, error) from None
 
-    def may_search(self, path: Path) -> bool:
+    def may_search(self, path: Path, *, is_start: bool) -> bool:
         """Whether it is a folder to look in. Like a walk, a search ends at a loop or the limit."""
         if not self.may_read(path):
             return False
@@ -99,7 +99,7 @@ class Walker:
             if is_link and not os.path.exists(path):
                 self.skip_dangling(str(path))
             return False
-        if is_link and _identity(os.stat(path)) in self._around(path.parent):
+        if is_link and not is_start and _identity(os.stat(path)) in self._around(path.parent):
             self._skip_loop(str(path))
             return False
         self._searched += 1

@@ -88,7 +88,7 @@ def _chosen(
 
 
 def _find(draft: Draft, folder: Path, depth: int) -> Iterator[Path]:
-    if not draft.walker.may_search(folder):
+    if not draft.walker.may_search(folder, is_start=depth == _DEPTH):
         return
     draft.consulted |= {str(folder), f"{folder}/"}
     try:

@@ -67,7 +67,7 @@ def _find_key(draft: Draft) -> None:
     """In the order that dsh itself looks, and then the profile's `environment`."""
     path = draft.home / _CREDENTIALS
     saved = _saved_credentials(draft, path)
-    exposed = any(saved) and bool(path.stat().st_mode & 0o077)
+    exposed = bool(saved.key or saved.has_account) and bool(path.stat().st_mode & 0o077)
     dotenv = draft.home / ".env"
     sources: tuple[tuple[str, Callable[[], str | None]], ...] = (
         (str(path), lambda: None if exposed else saved.key),
@@ -90,6 +90,8 @@ def _find_key(draft: Draft) -> None:
     if exposed:
         cause += f"; {path} is passed over because other users can read it"
         remedy = f"Run `chmod 600 {path}`."
+    elif saved.is_garbled:
+        cause += f"; {path} is passed over because it is not valid YAML"
     elif saved.has_account:
         cause += "; DSH is signed in to a DeepSeek account, but dsh-acp can only use an API key"
     draft.report_unset(_KEY, cause, remedy, draft.place("environment", _KEY))
@@ -99,6 +101,7 @@ def _find_key(draft: Draft) -> None:
 class _Saved(NamedTuple):
     key: str | None = None
     has_account: bool = False
+    is_garbled: bool = False
 
 
 def _saved_credentials(draft: Draft, path: Path) -> _Saved:
@@ -112,6 +115,7 @@ def _saved_credentials(draft: Draft, path: Path) -> _Saved:
     return _Saved(
         keys.string(_KEY) if keys and saved.text("version") in (None, "1") else None,
         bool(records and not records.is_null("deepseek-account-platform/default")),
+        bool(saved.bad_line),
     )
 
 

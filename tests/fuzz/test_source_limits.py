@@ -97,6 +97,10 @@ def test_file_that_cannot_be_used_blocks_its_profile(batch, name):
     batch.blocked(name, REFUSED[name][2])
 
 
+def test_missing_key_is_traced_to_the_file_that_does_not_parse(batch):
+    assert "not valid YAML" in batch.diagnostics("yaml-depth")[0]["cause"]
+
+
 @each(TAKEN)
 def test_odd_file_that_can_be_used_is_staged_as_it_is(batch, name):
     (file,) = TAKEN[name][1]
