@@ -1,7 +1,9 @@
 """Line and column of the keys in a TOML or JSON text. Only diagnostics pay for this."""
 
 import json
+import re
 import tomllib
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +13,6 @@ import tree_sitter_json
 import tree_sitter_toml
 from tree_sitter import Language, Node, Parser
 
-from mj.schema.diagnostics import line_and_column
 from mj.schema.values import Location
 
 _Found = Iterator[tuple[Location, Node]]
@@ -21,7 +22,15 @@ _TOML_KEYS = ("bare_key", "quoted_key", "dotted_key")
 def position(text: str, syntax: str, key: Location) -> tuple[int, int]:
     """Where `key` is written, or else its nearest parent. Both numbers count from 1."""
     offset = _toml_offset(text, key) if syntax == "toml" else _json_offset(text, key)
-    return line_and_column(text.encode()[:offset].decode())
+    raw, starts = _lines(text)
+    line = bisect_right(starts, offset)
+    return line, len(raw[starts[line - 1] : offset].decode()) + 1
+
+
+@lru_cache(maxsize=8)
+def _lines(text: str) -> tuple[bytes, list[int]]:
+    raw = text.encode()
+    return raw, [0, *(found.end() for found in re.finditer(b"\n", raw))]
 
 
 def _tree(text: str, language: object) -> Node:
