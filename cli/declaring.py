@@ -73,12 +73,17 @@ def adopt(
     as_json: Json = False,
 ) -> None:
     """Take what was added inside a session into the config."""
+    from mj.cli.plan_view import value_text
     from mj.workflows.authoring import adopt
 
     with options.reporting(as_json, "adopted"):
         found = adopt.find(options.open_project(context, config), session, names or [])
         lines: list[Line] = [
-            [Styled("+ ", "green"), f"{item.kind} ", Styled(item.name, "bold"), f": {item.goes_to}"]
+            [
+                *(Styled("+ ", "green"), f"{item.kind} ", Styled(item.name, "bold")),
+                f": {item.goes_to}",
+                "" if (value := item.shown_value) is None else f" = {value_text(value)}",
+            ]
             for item in found.items
         ]
         terminal.show(lines or [["Nothing was added that can be adopted."]], err=as_json)
@@ -86,6 +91,6 @@ def adopt(
             if not yes:
                 terminal.confirm("Write these into the config?", "Pass --yes.")
             adopt.write(found)
-            terminal.say("Review it with `git diff`, then run `mj apply`.", err=as_json)
+            terminal.say("Review the config, then run `mj apply`.", err=as_json)
     rows = [{"kind": item.kind, "name": item.name, "to": item.goes_to} for item in found.items]
     options.finish(found.diagnostics, {"adopted": rows} if as_json else None)

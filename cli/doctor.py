@@ -52,7 +52,8 @@ def doctor(
     from mj.cli import doctor_view
     from mj.workflows.doctor import examine
 
-    path, network = options.config_path(context, config), options.network(offline, refresh)
+    path = options.config_path(context, config)
+    network = options.network(offline, refresh, familiar=True)
     with options.reporting():
         report = examine(path, os.environ, ci=ci, network=network, fetch=fetch)
         if fix:

@@ -22,7 +22,7 @@ def announce(entry: SessionPlan, diagnostics: list[Diagnostic]) -> None:
     parts += [_summary(entry)] if entry.pending else []
     line = [Styled("mj: " + "; ".join(parts + _set_aside(entry)), "dim")]
     if any(found.rule is Rule.NO_GUARDIAN for found in diagnostics):
-        line += [Styled(f"; no sandbox on this target [{Rule.NO_GUARDIAN.code}]", "yellow")]
+        line += [Styled(f"; it has no sandbox [{Rule.NO_GUARDIAN.code}]", "yellow")]
     terminal.say(*line, err=True)
 
 

@@ -63,7 +63,8 @@ def tally(sessions: Sequence[SessionReport], *, done: bool) -> Line:
         if counts[action]
     ]
     if not counts.keys() & _PAST.keys():
-        return [Styled("No changes.", "bold"), f" Sessions: {', '.join(rest) or 'none'}."]
+        verdict = "Nothing can be applied." if counts["blocked"] else "No changes."
+        return [Styled(verdict, "bold"), f" Sessions: {', '.join(rest) or 'none'}."]
     work = [f"{counts[verb]} {past if done else f'to {verb}'}" for verb, past in _PAST.items()]
     return [Styled("Applied:" if done else "Plan:", "bold"), f" {', '.join(work + rest)}."]
 

@@ -29,7 +29,7 @@ def new(
     network, terms = options.network(offline, refresh), Terms("new", on_wait=terminal.waiting)
     with options.reporting(as_json):
         project = options.open_project(context, config)
-        profile = profile or default_session(project, Path.cwd())
+        profile = profile or default_session(project, Path.cwd(), "Pass --profile with")
         plan = sessions.new(project, name, profile, target, network, terms)
         entry = plan.sessions[-1]
         sessions.require_usable(project, entry, plan)
@@ -138,7 +138,7 @@ def collect_garbage(
         for item in garbage:
             lines = [f"{decimal(size):>10}  {path}" for path, size in item.folders.items()]
             made = ", ".join(f"{name} ({plural(n, 'file')})" for name, n in item.made_there.items())
-            lines += [f"{'':>10}  with what it made or learnt in: {made}"] if made else []
+            lines[1:1] = [f"{'':>10}  which holds the session's own {made}"] if made else []
             terminal.show(([line] for line in lines), err=as_json)
         for one in unused:
             terminal.say(f"{decimal(one.bytes):>10}  {one.path} ({one.name})", err=as_json)

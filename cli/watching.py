@@ -23,10 +23,14 @@ def watch(
         bool, typer.Option("--git", help="Follow the config's branch, and apply only commits.")
     ] = False,
     interval: Annotated[
-        float, typer.Option(min=0.1, metavar="SECONDS", help="Between two fetches of --git.")
+        float,
+        typer.Option(min=0.1, max=10**9, metavar="SECONDS", help="Between two fetches of --git."),
     ] = 60,
     quota_every: Annotated[
-        int, typer.Option(min=0, metavar="SECONDS", help="Time between quota samples; 0 for none.")
+        int,
+        typer.Option(
+            min=0, max=10**9, metavar="SECONDS", help="Time between quota samples; 0 for none."
+        ),
     ] = 600,
     as_json: Json = False,
     offline: Offline = False,

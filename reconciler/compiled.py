@@ -41,6 +41,14 @@ class Compiled:
             if files[path].policy is not Policy.ONCE
         }
 
+    def of_sources(self) -> dict[str, str]:
+        """The fingerprints by the path that each is copied from."""
+        return {
+            file.content: self.fingerprints[path]
+            for path, file in self.desired.files.items()
+            if isinstance(file.content, str)
+        }
+
     @cached_property
     def folders(self) -> set[str]:
         """The folders that hold owned files."""
@@ -84,7 +92,9 @@ class Outcome:
                 known = filter(None, (other.compiled for other in (self, *self._placed.values())))
                 if not has_errors(draft.diagnostics):
                     alike = next((other for other in known if other.desired == desired), None)
-                    outcome.compiled = alike or fingerprinted(project, desired, project.key, base)
+                    outcome.compiled = alike or fingerprinted(
+                        project, desired, project.key, base.of_sources()
+                    )
             outcome.diagnostics = self.diagnostics + _attributed(draft, draft.diagnostics)
         return self._placed[placement]
 
@@ -121,12 +131,14 @@ def compile_profiles(
         else:
             drafts.append(draft)
 
+    # Profiles often share their skills.
+    seen: dict[str, str] = {}
     for draft, facts in zip(drafts, gather(project, drafts, network), strict=True):
         outcome = outcomes[draft.name]
         try:
             if isinstance(facts, Fault):
                 raise facts
-            outcome.facts, outcome.compiled = facts, _finish(project, draft, facts)
+            outcome.facts, outcome.compiled = facts, _finish(project, draft, facts, seen)
         except Fault as failure:
             outcome.diagnostics += failure.diagnostics
         outcome.diagnostics += draft.diagnostics
@@ -145,32 +157,29 @@ def is_absent_here(errors: list[Diagnostic]) -> bool:
     return Rule.HOME_MISSING in rules or rules == {Rule.SECRET_UNSET}
 
 
-def _finish(project: Project, draft: Draft, facts: Facts) -> Compiled:
+def _finish(project: Project, draft: Draft, facts: Facts, seen: dict[str, str]) -> Compiled:
     desired = compiler.render(draft, facts)
     if has_errors(draft.diagnostics):
         raise Fault
     check_account(project, desired)
-    return fingerprinted(project, desired, project.key)
+    return fingerprinted(project, desired, project.key, seen)
 
 
-def fingerprinted(
-    project: Project, desired: Desired, key: bytes, like: Compiled | None = None
-) -> Compiled:
-    """Other hosts have another `key` than this machine."""
+def fingerprinted(project: Project, desired: Desired, key: bytes, seen: dict[str, str]) -> Compiled:
+    """Other hosts have another `key` than this machine. `seen` has, and gets, sources' results."""
     name = "sources" if key == project.key else "sources-sent"
     index = fingerprints.Index(f"{project.folder}/work/{desired.profile}.{name}", key)
     found, sources = {}, set()
-    for path, file in desired.files.items():
-        content = file.content
-        if like and like.desired.files.get(path) == file:
-            found[path] = like.fingerprints[path]
-        elif isinstance(content, bytes):
-            found[path] = fingerprints.with_mode(fingerprints.digest(key, content), file.mode)
-        else:
+    for path, (content, mode, _) in desired.files.items():
+        if isinstance(content, bytes):
+            found[path] = fingerprints.with_mode(fingerprints.digest(key, content), mode)
+            continue
+        if content not in seen:
             try:
-                found[path] = index.fingerprint(content, os.stat(content), content, None)
+                seen[content] = index.fingerprint(content, os.stat(content), content, None)
             except OSError as error:
                 raise unreadable(content, error) from None
-            sources.add(content)
+        found[path] = seen[content]
+        sources.add(content)
     index.save_if_worthwhile(sources)
     return Compiled(desired, found)

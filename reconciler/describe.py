@@ -18,6 +18,7 @@ from mj.renderers.harnesses.base import Harness
 from mj.schema import documents
 from mj.schema.desired import File, Policy, Verb
 from mj.schema.diagnostics import Fault
+from mj.schema.facts import CATALOG_FILE
 from mj.schema.masking import MASK, Masker, is_credential_name
 from mj.schema.reports import ChangeReport, KeyReport, SessionReport
 from mj.schema.values import ABSENT, dotted, map_strings
@@ -92,6 +93,9 @@ def _change(
     read: Callable[[str], bytes | None] | None,
 ) -> ChangeReport:
     assert entry.compiled
+    if change.path == CATALOG_FILE and entry.compiled.desired.is_provisional:
+        pending = "fetched from the provider's new URL, with the key, once you agree"
+        return ChangeReport(change.path, change.action, note=pending)
     keys = [key_report(edit, home, masker) for edit in change.keys]
     lines: list[str] = []
     if read and change.action == "update" and change.path in entry.compiled.desired.files:

@@ -76,9 +76,11 @@ class SessionPlan:
 
     @property
     def shown_logins(self) -> list[LoginState]:
-        """At least one. A harness may have places for several logins, most of them empty."""
+        """A harness may have places for several logins, most of them empty."""
         if held := [found for found in self.login_states if found.state != "signed out"]:
             return held
+        if self.action == "retire" and not self.unreachable:
+            return self.login_states[:1]
         if self.compiled is None:
             return self.login_states[:1] or [LoginState("cannot inspect")]
         desired = self.compiled.desired

@@ -153,7 +153,9 @@ class Survey:
         key = project.sites.key(project.sites.host(entry.site))
         if (alike := (id(compiled), key)) not in made:
             keyed = (
-                compiled if key == project.key else fingerprinted(project, compiled.desired, key)
+                compiled
+                if key == project.key
+                else fingerprinted(project, compiled.desired, key, {})
             )
             made[alike] = Planner(keyed, project.key, key)
         return made[alike]

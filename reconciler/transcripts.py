@@ -2,7 +2,6 @@
 
 import errno
 import hashlib
-import json
 import os
 import sys
 from collections.abc import Iterator
@@ -13,7 +12,6 @@ from typing import BinaryIO
 from mj.reconciler.host import records
 from mj.reconciler.host.records import Stamp
 from mj.renderers.harnesses.records.base import Records
-from mj.schema.values import Table
 
 _SAMPLE = 1 << 12
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
@@ -79,8 +77,3 @@ def _unpacked(file: BinaryIO) -> Iterator[tuple[bytes, int]]:
             yield from records.lines(unpacked)
     except (zstd.ZstdError, EOFError):
         raise OSError(errno.EIO, "its compressed data is damaged") from None
-
-
-def parse(line: bytes) -> Table:
-    record: Table = json.loads(line.decode("utf-8-sig", errors="replace"))
-    return record

@@ -87,7 +87,8 @@ class Rule(Enum):
     ENTRY_SKIPPED = (
         "MJ204 warning entry not staged",
         "A source is a link that leads nowhere or loops, is no regular file, or is a login "
-        "inside `files`. The rest is staged without it.",
+        "inside `files`. The rest is staged without it. Or a setting names a file of this machine, "
+        "in a session that runs elsewhere.",
     )
     OVERLAP = (
         "MJ205 error source overlaps mj's data",
@@ -210,7 +211,7 @@ class Rule(Enum):
     SIGNED_OUT = (
         "MJ316 warning not signed in",
         "The profile has no login and no key, or its login has expired and cannot be renewed. "
-        "Sign in with the harness, in the profile's home.",
+        "Sign in with `mj login`.",
     )
     SHARED_TOKEN = (
         "MJ317 error two homes hold one token",

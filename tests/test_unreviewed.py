@@ -46,7 +46,8 @@ def test_plan_and_doctor_do_not_send_the_key_to_a_changed_url(box, provider, con
     box.apply()
     serve_from(box, f"{provider.url}/new")
     provider.models["data"][0]["id"] = "only-at-the-new-url"
-    box.mj("plan", "--check", "--out", "plan.json", status=3)
+    assert "once you agree" in box.mj("plan", "--check", "--out", "plan.json", status=3).stdout
+    assert "provider's new URL" in box.mj("doctor", status=None).stdout
     box.mj("apply", status=1)
     assert [request["path"] for request in provider.requests] == ["/old/models"]
 

@@ -50,7 +50,10 @@ def find(
     ]
     for name in set(names) - (known := {session_in(row.id) for row in rows}):
         cause = f"there is no {'' if everything or lost else 'retired '}session `{name}`"
-        raise fault(Rule.UNKNOWN_NAME, cause, suggest(name, known))
+        remedy = suggest(name, known) if known else "See `mj status --all`."
+        if name in map(session_in, project.state.sessions()):
+            remedy = f"Retire it first: take it out of the config, or run `mj close {name}`."
+        raise fault(Rule.UNKNOWN_NAME, cause, remedy)
     rows = [row for row in rows if not names or session_in(row.id) in names]
     for row in rows:
         # They name the folders that are deleted.

@@ -26,7 +26,7 @@ def bound_to(config: Config, cwd: Path) -> list[str]:
     return sorted({name for rank, name in ranks if rank == best})
 
 
-def default_session(project: Project, cwd: Path) -> str:
+def default_session(project: Project, cwd: Path, how: str = "Name") -> str:
     config = project.config
     enabled = [
         name
@@ -45,7 +45,9 @@ def default_session(project: Project, cwd: Path) -> str:
     faults = [
         d for key in sorted(config.broken) if key[0] == "profiles" for d in config.diagnostics[key]
     ]
-    raise Fault(*faults, Diagnostic(Rule.UNKNOWN_NAME, cause, f"Name one of {', '.join(nearest)}."))
+    raise Fault(
+        *faults, Diagnostic(Rule.UNKNOWN_NAME, cause, f"{how} one of {', '.join(nearest)}.")
+    )
 
 
 def other_accounts(project: Project, name: str, cwd: Path) -> list[str]:

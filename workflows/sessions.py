@@ -24,7 +24,8 @@ def find_session(project: Project, name: str, network: Network) -> tuple[Survey,
         cause = f"`{name}` is a group of sessions"
         raise fault(Rule.UNKNOWN_NAME, cause, f"Name one of them, such as `{members[0]}`.")
     if entry is None:
-        raise fault(Rule.UNKNOWN_NAME, f"`{name}` is not in the config", "Declare it again.")
+        cause = f"`{name}` is retired: it has left the config, or was closed"
+        raise fault(Rule.UNKNOWN_NAME, cause, f"Declare it, or run `mj new {name} --profile ID`.")
     require_usable(project, entry, plan)
     return survey, entry
 

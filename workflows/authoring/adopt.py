@@ -59,6 +59,10 @@ class Item:
     def goes_to(self) -> str:
         return dotted(self.key)
 
+    @property
+    def shown_value(self) -> Any:
+        return Masker().value(self.key, self.value) if self.kind == "setting" else None
+
 
 @dataclass
 class Found:
@@ -140,8 +144,7 @@ class _Finder:
     def _server(self, file: str, key: Key, written: Table) -> Item:
         harness, name = self._compiled.harness, key[-1]
         assert harness.servers
-        if not is_id(name) or name in self._config.top.mcp_servers:
-            raise Unfit("its name is taken in the config, or is no valid id")
+        _require_free(name, is_taken=name in self._config.top.mcp_servers)
         require_toml({field: value for field, value in written.items() if value is not None})
         table = declaration(name, written, harness.servers, harness.kind, self._found.vault)
         table = {"profiles": [self._draft.name], **self._portable(table)}
@@ -203,12 +206,8 @@ class _Finder:
             map((self._config.folder / TREE).is_relative_to, self._config.named_paths(homes=True))
         )
         folder = f"{'adopted' if taken else TREE}/{name}"
-        if (
-            not is_id(name)
-            or name in self._config.top.skills
-            or os.path.lexists(self._config.folder / folder)
-        ):
-            raise Unfit("its name is taken in the config, or is no valid id")
+        exists = os.path.lexists(self._config.folder / folder)
+        _require_free(name, is_taken=exists or name in self._config.top.skills)
         stamps = dict(records.files_in(root, f"{TREE}/{name}"))
         if None in stamps.values():
             raise Unfit("it holds a folder that cannot be read, or that nests too deeply")
@@ -228,6 +227,13 @@ class _Finder:
                 files[f"{folder}/{path.partition('/')[2]}"] = content, info.st_mode & 0o755 | 0o600
         table = {"path": folder, "profiles": [self._draft.name]}
         return Item("skill", name, ("skills", name), table, files)
+
+
+def _require_free(name: str, *, is_taken: bool) -> None:
+    if not is_id(name):
+        raise Unfit("its name is no valid id")
+    if is_taken:
+        raise Unfit("the config has one of that name, whose `profiles` could name this one too")
 
 
 def _require_valid(model: type[Model], table: Table) -> None:

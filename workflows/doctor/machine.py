@@ -41,6 +41,8 @@ def add_machine(
         outcome = survey.outcomes.get(name) or Outcome()
         found = [*config.diagnostics.get(("profiles", name), []), *outcome.diagnostics]
         found += [one for one in plan.diagnostics if one.profile == name]
+        if outcome.facts.unfamiliar_provider:
+            found.append(not_checked("the models at its provider's new URL, until it is applied"))
         draft = None
         if name in config.profiles and outcome.skipped_because:
             found.append(not_checked(f"it is skipped: {outcome.skipped_because}"))

@@ -14,12 +14,11 @@ from mj.renderers.server_forms import ServerForm
 from mj.schema.desired import Desired, File, KeyRules, Policy
 from mj.schema.diagnostics import Rule
 from mj.schema.documents import Source, dump, place_in
-from mj.schema.facts import Facts
+from mj.schema.facts import CATALOG_FILE, Facts
 from mj.schema.profiles import Profile
 from mj.schema.values import Key, Table, layer, lookup, table_at
 
 CONFIG = "config.toml"
-CATALOG = "models.json"
 _SERVER_LOGINS = ".credentials.json"
 
 _CHOSEN_IN_SESSION = (
@@ -135,8 +134,8 @@ class Codex(Harness):
         elif not draft.needs.catalog:
             draft.removed.update(self.competing_variables)
         if draft.needs.catalog:
-            draft.withheld.add(CATALOG)
-            settings = settings | {"model_catalog_json": CATALOG}
+            draft.withheld.add(CATALOG_FILE)
+            settings = settings | {"model_catalog_json": CATALOG_FILE}
         draft.revise(CONFIG, settings)
         _stage_server_logins(draft)
 
@@ -151,6 +150,8 @@ class Codex(Harness):
             draft.report(Rule.WRONG_PAYER, cause, remedy, draft.place("auth"))
         draft.auth = draft.auth or ("api-key" if holds_key else "login")
         self.use_logins(draft, slot)
+        if draft.partial and not draft.profile.auth:
+            return  # The home, which was not seen, may hold a key.
         for name in sorted(draft.removed & draft.profile.environment.keys()):
             cause = f"{name} is not passed on, because this profile signs in with ChatGPT"
             remedy = 'Remove it, or set auth = "api-key" if the key is meant to pay.'
@@ -200,7 +201,7 @@ class Codex(Harness):
         if draft.needs.catalog:
             from mj.renderers.harnesses.codex import catalog
 
-            draft.files[CATALOG] = File(catalog.render(draft, facts))
+            draft.files[CATALOG_FILE] = File(catalog.render(draft, facts))
 
     def lint(self, draft: Draft) -> None:
         from mj.renderers.harnesses.codex.lint import lint

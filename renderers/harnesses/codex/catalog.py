@@ -11,7 +11,7 @@ from mj.renderers.draft import Draft
 from mj.renderers.shapes import Misfit, misfits
 from mj.schema.diagnostics import Place, Rule, not_checked
 from mj.schema.documents import Source
-from mj.schema.facts import Facts
+from mj.schema.facts import CATALOG_FILE, Facts
 from mj.schema.values import Table, lookup, whole_numbers
 
 _HERE = Path(__file__).parent
@@ -42,7 +42,7 @@ def merge(draft: Draft, reply: Table, prompt: str) -> list[Table]:
     """The provider's entries with the user's laid over them. Faults go to the draft."""
     entries = {entry["slug"]: _with_efforts(entry) for entry in _fetched(reply)}
     written: _Written = {}
-    for source in draft.layers("models.json", "json"):
+    for source in draft.layers(CATALOG_FILE, "json"):
         for index, entry in _own_entries(draft, source):
             slug = entry["slug"]
             entries[slug] = (entries.get(slug) or _plain(slug, len(entries))) | entry
