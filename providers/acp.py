@@ -7,6 +7,7 @@ async with connect(argv, variables, cwd) as agent:
 """
 
 import asyncio
+import json
 import logging
 import os
 import re
@@ -20,11 +21,13 @@ from acp import PROTOCOL_VERSION, RequestError
 from acp.connection import Connection
 
 from mj.providers.acp_options import Option, find_option, note_choice, text_at
+from mj.schema import strict_json
 from mj.schema.values import Table, lookup, table_at, tables
 from mj.schema.version import VERSION
 
 _SIGN_IN_NEEDED = -32000
 _REAPING_SECONDS = 2
+_MAX_LINE = 64 << 20
 
 # Its log quotes the agent's messages, which can hold a secret.
 logging.getLogger("acp").addHandler(logging.NullHandler())
@@ -100,10 +103,35 @@ class Session:
         return {"outcome": "cancelled"}
 
 
+@dataclass
+class _Lines:
+    """The library's own transport reads a line of any length, and gives up at some odd ones."""
+
+    writer: asyncio.StreamWriter
+    reader: asyncio.StreamReader
+
+    async def send(self, message: Table) -> None:
+        self.writer.write(json.dumps(message).encode() + b"\n")
+        await self.writer.drain()
+
+    async def receive(self) -> Table | None:
+        with suppress(ValueError):  # The line is too long.
+            while line := await self.reader.readline():
+                if message := table_at(strict_json.decode(line)):
+                    if "error" in message:
+                        message["error"] = table_at(message, "error")
+                    return message
+        return None
+
+    async def close(self) -> None:
+        self.writer.close()
+
+
 class Agent:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdin
-        self.connection = Connection(self._answer, process.stdin, process.stdout)
+        assert process.stdout
+        self.connection = Connection(self._answer, _Lines(process.stdin, process.stdout))
         # The reply to `initialize`.
         self.greeting: Table = {}
         self._sessions: dict[str | None, Session] = {}
@@ -169,7 +197,7 @@ async def connect(
     try:
         process = await asyncio.create_subprocess_exec(
             *argv, env=variables, cwd=cwd, stdin=pipe, stdout=pipe, stderr=nowhere,
-            start_new_session=True,
+            start_new_session=True, limit=_MAX_LINE,
         )  # fmt: skip
     except (OSError, ValueError) as error:
         why = error.strerror if isinstance(error, OSError) else "a variable cannot be encoded"

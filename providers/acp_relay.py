@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from mj.providers.acp_options import Option, find_option, limit_models, note_choice, text_at
+from mj.schema import strict_json
 from mj.schema.values import Table, canonical, table_at, tables
 
 _OPENING = ("session/new", "session/load", "session/resume", "session/fork")
@@ -148,10 +149,7 @@ def relaying(
 
 
 def _parse(line: bytes) -> Table:
-    try:
-        return table_at(json.loads(line))
-    except (ValueError, RecursionError):
-        return {}
+    return table_at(strict_json.decode(line))
 
 
 def _encode(message: Table) -> bytes:

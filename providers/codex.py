@@ -1,35 +1,17 @@
 """Questions put to the installed Codex."""
 
-import json
-import subprocess
-import tempfile
+from mj.providers.versions import printed_by
+from mj.schema import strict_json
+from mj.schema.values import tables
 
 
 def bundled_prompt(program: str, search_path: str) -> str | None:
     """The system prompt of Codex's own that suits an outside model best."""
-    with tempfile.TemporaryDirectory(prefix="mj-codex-") as scratch:
-        try:
-            printed = subprocess.run(
-                [program, "debug", "models", "--bundled"],
-                env={"HOME": scratch, "CODEX_HOME": scratch, "PATH": search_path},
-                cwd=scratch,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=15,
-                check=True,
-            ).stdout
-            # Some prompts are templates, or describe tools that only OpenAI's newest models get.
-            models = sorted(
-                json.loads(printed)["models"],
-                key=lambda m: ("{{" in m.get("base_instructions", ""), bool(m.get("tool_mode"))),
-            )
-            return next((str(text) for m in models if (text := m.get("base_instructions"))), None)
-        except (
-            OSError,
-            subprocess.SubprocessError,
-            ValueError,
-            LookupError,
-            TypeError,
-            AttributeError,
-        ):
-            return None
+    printed = printed_by([program, "debug", "models", "--bundled"], search_path, 15, "CODEX_HOME")
+    prompts = [
+        (text, bool(model.get("tool_mode")))
+        for model in tables(strict_json.decode(printed), "models")
+        if isinstance(text := model.get("base_instructions"), str) and text
+    ]
+    # Some prompts are templates, or describe tools that only OpenAI's newest models get.
+    return min(prompts, key=lambda one: ("{{" in one[0], one[1]))[0] if prompts else None

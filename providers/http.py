@@ -1,7 +1,8 @@
 """One HTTP exchange with a hard deadline and a bounded reply."""
 
 import threading
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,8 @@ from mj.schema.version import VERSION
 
 if TYPE_CHECKING:
     from ssl import SSLContext
+
+    import httpx
 
 
 class Unreachable(Exception):
@@ -24,7 +27,7 @@ class Unreachable(Exception):
 @dataclass(frozen=True)
 class Reply:
     status: int
-    body: bytes
+    body: bytes = field(repr=False)
     retry_after: str | None = None
 
 
@@ -39,50 +42,97 @@ def _certificates() -> "SSLContext":
     return httpx.create_ssl_context()
 
 
-def exchange(method: str, url: str, seconds: float, **request: Any) -> Reply:
-    """Redirects are not followed, since they would carry a key to another place."""
+def client(headers: dict[str, str], seconds: float) -> "httpx.Client":
     import httpx
 
-    outcome: list[Reply | Unreachable] = []
+    try:
+        with _LOADING:
+            trusted = _certificates()
+        headers = {"User-Agent": f"mj/{VERSION}", **headers}
+        return httpx.Client(headers=headers, timeout=seconds, verify=trusted)
+    except (ImportError, OSError, ValueError, httpx.InvalidURL):
+        raise Unreachable("the proxy or certificate settings are unusable", sent=False) from None
 
-    def call() -> None:
-        headers = {"Accept": "application/json", "User-Agent": f"mj/{VERSION}"}
-        try:
-            with _LOADING:
-                trusted = _certificates()
-            with (
-                httpx.Client(headers=headers, timeout=seconds, verify=trusted) as client,
-                client.stream(method, url, **request) as response,
-            ):
-                body = bytearray()
-                for chunk in response.iter_bytes():
-                    body += chunk
-                    if len(body) > MAX_BYTES:
-                        outcome.append(Unreachable("the reply is over 16 MiB", sent=True))
-                        return
-                wait = response.headers.get("Retry-After")
-                outcome.append(Reply(response.status_code, bytes(body), wait))
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            why = (
-                "its certificate is not trusted" if "CERTIFICATE" in str(error) else "no connection"
-            )
-            outcome.append(Unreachable(why, sent=False))
-        except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError, ValueError):
-            outcome.append(Unreachable("its URL, key or headers are not valid in HTTP", sent=False))
-        except (ImportError, OSError):
-            outcome.append(
-                Unreachable("the proxy or certificate settings are unusable", sent=False)
-            )
-        except httpx.TimeoutException:
-            pass
-        except httpx.HTTPError:
-            outcome.append(Unreachable("the connection broke", sent=True))
 
+def exchange(method: str, url: str, seconds: float, **request: Any) -> Reply:
+    """Redirects are not followed, since they would carry a key to another place."""
+    call = _Call(client({"Accept": "application/json", "Accept-Encoding": "gzip"}, seconds))
     # httpx times each read, so a reply that trickles in would never time out.
-    caller = threading.Thread(target=call, daemon=True)
+    caller = threading.Thread(target=call.make, args=(method, url, request), daemon=True)
     caller.start()
-    caller.join(seconds + 0.1)
-    result = outcome[0] if outcome else Unreachable(f"no reply in {seconds:g} s", sent=True)
-    if isinstance(result, Unreachable):
-        raise result
-    return result
+    caller.join(seconds)
+    with call.deciding:
+        call.abandoned = True
+    if isinstance(outcome := call.outcome, Reply):
+        return outcome
+    silence = f"no {'reply' if call.sent else 'connection'} in {seconds:g} s"
+    raise Unreachable(outcome or silence, sent=call.sent)
+
+
+class _Call:
+    """Once it is abandoned, a request that has not left yet never does."""
+
+    def __init__(self, opened: "httpx.Client") -> None:
+        self._client = opened
+        self.deciding = threading.Lock()
+        self.sent = self.abandoned = False
+        # The reply, or why there is none.
+        self.outcome: Reply | str | None = None
+
+    def make(self, method: str, url: str, request: dict[str, Any]) -> None:
+        import httpx
+
+        watched = {"trace": self._before_step}
+        try:
+            with (
+                self._client,
+                self._client.stream(method, url, extensions=watched, **request) as response,
+            ):
+                self.outcome = self._read(response)
+        except (httpx.TimeoutException, _Abandoned):
+            pass
+        except (httpx.ConnectError, httpx.ProxyError) as error:
+            untrusted = "CERTIFICATE" in str(error)
+            self.outcome = "its certificate is not trusted" if untrusted else "no connection"
+        except (
+            httpx.InvalidURL,
+            httpx.UnsupportedProtocol,
+            httpx.LocalProtocolError,
+            ValueError,
+        ) as error:
+            # Headers are checked just after the step that sends them has begun.
+            self.sent &= not isinstance(error, httpx.LocalProtocolError)
+            self.outcome = "its URL, key or headers are not valid in HTTP"
+        except (httpx.HTTPError, OSError, zlib.error):
+            self.outcome = "the connection broke"
+
+    def _before_step(self, step: str, about: dict[str, Any]) -> None:
+        # A proxy is asked for its tunnel in the same way.
+        if step.endswith("send_request_headers.started") and about["request"].method != b"CONNECT":
+            with self.deciding:
+                if self.abandoned:
+                    raise _Abandoned
+                self.sent = True
+
+    def _read(self, response: "httpx.Response") -> Reply | str:
+        """httpx would inflate each piece whole, and as many times over as the reply says."""
+        body = bytearray()
+        for chunk in response.iter_raw():
+            if self.abandoned:
+                raise _Abandoned
+            body += chunk
+            if len(body) > MAX_BYTES:
+                break
+        content = bytes(body)
+        if (
+            len(body) <= MAX_BYTES
+            and "gzip" in response.headers.get("Content-Encoding", "").lower()
+        ):
+            content = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(body, MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            return "the reply is over 16 MiB"
+        return Reply(response.status_code, content, response.headers.get("Retry-After"))
+
+
+class _Abandoned(Exception):
+    pass

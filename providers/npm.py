@@ -1,14 +1,13 @@
 """Asks the user's own npm, so that their registry, login and proxy apply. No script is run."""
 
-import json
 import re
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from mj.schema.values import Table, lookup
+from mj.schema import strict_json
+from mj.schema.values import Table, lookup, strings_in, table_at
 
 _SECONDS = 1800
 _ALWAYS = (
@@ -35,25 +34,28 @@ def resolve(npm: str, package: str, wanted: str, environ: Mapping[str, str]) -> 
     with tempfile.TemporaryDirectory(prefix="mj-npm-") as scratch:
         _run([npm, "install", *_ONLY_A_LOCK], [f"{package}@{wanted}"], scratch, environ)
         try:
-            entries = json.loads(Path(scratch, "package-lock.json").read_bytes())["packages"]
-        except (OSError, ValueError, KeyError):
+            lock = strict_json.decode(Path(scratch, "package-lock.json").read_bytes())
+        except OSError:
             raise NpmError("no package-lock.json") from None
     return {
         folder.removeprefix("node_modules/"): _archive(folder, entry)
-        for folder, entry in entries.items()
+        for folder, entry in table_at(lock, "packages").items()
         # An optional package that the registry lacks has no version.
-        if folder and "version" in entry and not entry.get("inBundle")
+        if folder and lookup(entry, "version") and not entry.get("inBundle")
     }
 
 
 def _archive(folder: str, entry: Table) -> Table:
+    """npm copies these fields from the registry as they are."""
     name = entry.get("name") or folder.rpartition("node_modules/")[2]
-    hashes = [found for found in entry.get("integrity", "").split() if found.startswith("sha512-")]
-    limits = {key: entry[key] for key in ("os", "cpu", "libc") if entry.get(key)}
+    hashes = [one for one in str(entry.get("integrity")).split() if one.startswith("sha512-")]
+    limits = {
+        key: [text for _, text in strings_in(entry.get(key))] for key in ("os", "cpu", "libc")
+    }
     return {
         "package": f"{name}@{entry['version']}",
         "integrity": hashes[0] if hashes else "",
-        **{key: [value] if isinstance(value, str) else value for key, value in limits.items()},
+        **{key: listed for key, listed in limits.items() if listed},
     }
 
 
@@ -80,7 +82,5 @@ def _run(
     except subprocess.TimeoutExpired:
         raise NpmError("ETIMEDOUT") from None
     if done.returncode:
-        code = ""
-        with suppress(ValueError):
-            code = str(lookup(json.loads(done.stdout), "error", "code"))
+        code = str(lookup(strict_json.decode(done.stdout), "error", "code"))
         raise NpmError(code if re.fullmatch(r"[A-Z_\d]+", code) else f"status {done.returncode}")

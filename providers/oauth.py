@@ -8,10 +8,11 @@ from enum import Enum, auto
 
 from mj.providers.http import Unreachable, exchange
 from mj.schema.logins import RenewalCommand, TokenRequest
-from mj.schema.values import Table, lookup
+from mj.schema.values import Table, lookup, table_at
 
 _SECONDS = 30
 _ENDED = re.compile(r"invalid_grant|refresh_token_(expired|reused|invalidated)")
+_LIFE = re.compile(r"([0-9]{1,9})(\.[0-9]+)?")
 _NEVER_SENT = re.compile(
     r"ENOTFOUND|EAI_AGAIN|ECONNREFUSED|ENETUNREACH|EHOSTUNREACH|ConnectionRefused|getaddrinfo"
     r"|FailedToOpenSocket|Unable to connect|certificate|status code (429|500|503)"
@@ -40,18 +41,32 @@ def request_tokens(request: TokenRequest, final_statuses: Container[int]) -> Tab
         answer = json.loads(reply.body)
     except (ValueError, RecursionError):
         answer = None
-    if reply.status == 200:
-        tokens = (lookup(answer, name) for name in ("access_token", "refresh_token"))
-        if any(isinstance(token, str) and token for token in tokens):
-            return dict(answer)
+    if reply.status < 300:
+        if (usable := _usable(table_at(answer))).keys() & {"access_token", "refresh_token"}:
+            return usable
         raise NotRenewed("the issuer's reply holds no token", Fate.UNKNOWN)
-    error = repr([lookup(answer, "error"), lookup(answer, "code")])
+    codes = (lookup(answer, *key) for key in (["error"], ["error", "code"], ["code"]))
+    error = " ".join(code for code in codes if isinstance(code, str))
     if reply.status in final_statuses or _ENDED.search(error):
         raise NotRenewed("the issuer rejected the login", Fate.REJECTED)
     # A gateway's error says nothing of what the issuer behind it did.
     by_gateway = reply.status > 500 and reply.status != 503
-    fate = Fate.UNKNOWN if by_gateway or reply.status < 300 else Fate.UNSPENT
+    fate = Fate.UNKNOWN if by_gateway else Fate.UNSPENT
     raise NotRenewed(f"the issuer answered HTTP {reply.status}", fate)
+
+
+def _usable(answer: Table) -> Table:
+    """One odd field must not spoil the record that holds the only copy of the new token."""
+    usable: Table = {
+        name: value
+        for name, value in answer.items()
+        if name != "expires_in" and isinstance(value, str) and value.strip() and value.isprintable()
+    }
+    life = answer.get("expires_in")
+    # Some issuers write it as text.
+    if isinstance(life, str | int | float) and (found := _LIFE.fullmatch(str(life))):
+        usable["expires_in"] = int(found[1])
+    return usable
 
 
 def run_renewal(command: RenewalCommand, environ: Mapping[str, str]) -> None:
@@ -68,7 +83,7 @@ def run_renewal(command: RenewalCommand, environ: Mapping[str, str]) -> None:
             # Out of reach of Ctrl-C, which would lose the new token.
             start_new_session=True,
         )
-    except OSError:
+    except (OSError, ValueError):
         raise NotRenewed(f"`{name}` could not be started", Fate.UNSPENT) from None
     except subprocess.TimeoutExpired:
         raise NotRenewed(f"`{name}` did not finish", Fate.UNKNOWN) from None

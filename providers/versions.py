@@ -5,21 +5,25 @@ import subprocess
 import tempfile
 
 
-def version_of(program: str, search_path: str) -> str | None:
-    with tempfile.TemporaryDirectory(prefix="mj-version-") as scratch:
+def printed_by(argv: list[str], search_path: str, seconds: float, *home_variables: str) -> bytes:
+    """What it prints in an empty home with no key in its environment. Nothing if it fails."""
+    with tempfile.TemporaryDirectory(prefix="mj-asking-") as scratch:
         try:
-            printed = subprocess.run(
-                [program, "--version"],
-                env={"HOME": scratch, "PATH": search_path},
+            return subprocess.run(
+                argv,
+                env={"PATH": search_path, **dict.fromkeys(("HOME", *home_variables), scratch)},
                 cwd=scratch,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                timeout=30,
+                timeout=seconds,
                 check=True,
             ).stdout
         except (OSError, subprocess.SubprocessError):
-            return None
-    return version_in(printed.decode(errors="replace"))
+            return b""
+
+
+def version_of(program: str, search_path: str) -> str | None:
+    return version_in(printed_by([program, "--version"], search_path, 30).decode(errors="replace"))
 
 
 def version_in(printed: str) -> str | None:

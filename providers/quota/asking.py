@@ -1,6 +1,5 @@
 """What a quota client is given, and the one request that most of them make."""
 
-import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -10,6 +9,7 @@ from typing import Any
 
 from mj.providers.http import Unreachable, exchange
 from mj.providers.quota.reading import NotRead, RateLimited, Reading, SignedOut, amount
+from mj.schema import strict_json
 from mj.schema.facts import CatalogRequest
 from mj.schema.logins import Login, Slot
 from mj.schema.values import Key, Table, lookup
@@ -114,9 +114,8 @@ def request(url: str, token: str, headers: Mapping[str, str] = {}, body: Any = N
         raise NotRead(str(failure), "Check your network.") from None
     if reply.status != 200:
         raise refusal(reply.status, reply.retry_after)
-    with suppress(ValueError, RecursionError):
-        if isinstance(answer := json.loads(reply.body or b"{}"), dict):
-            return answer
+    if isinstance(answer := strict_json.decode(reply.body or b"{}"), dict):
+        return answer
     raise NotRead("the reply is not a JSON object")
 
 

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 
+from pydantic import TypeAdapter
+
 from mj.providers.quota.asking import Probe
-from mj.providers.quota.reading import HOUR, NotRead, RateLimited, Reading, SignedOut, Window
+from mj.providers.quota.reading import HOUR, NotRead, RateLimited, Reading, SignedOut
 from mj.reconciler.host import locks, safe
 from mj.reconciler.host.fingerprints import digest
 from mj.reconciler.project import Project
@@ -47,6 +49,9 @@ class Memory:
             self.refusals += 1
 
 
+_STORED = TypeAdapter(Memory)
+
+
 def _folder(project: Project) -> str:
     """Shared by all projects, as their logins and the services' limits are."""
     return f"{project.user_folder}/quota"
@@ -59,11 +64,9 @@ def _name(project: Project, probe: Probe) -> str:
 
 
 def recall(project: Project, probe: Probe) -> Memory:
-    with suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
-        stored = json.loads(safe.read(_folder(project), f"{_name(project, probe)}.json") or b"")
-        reading = stored.pop("reading")
-        windows = tuple(Window(**fields) for fields in reading.pop("windows"))
-        return Memory(Reading(windows, **reading), **stored)
+    with suppress(OSError, ValueError):
+        stored = safe.read(_folder(project), f"{_name(project, probe)}.json")
+        return _STORED.validate_json(stored or b"")
     return Memory()
 
 
