@@ -1,5 +1,6 @@
 """boto3, which is an extra and slow to import."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,6 +8,16 @@ from typing import Any
 EXTRA_REMEDY = "Install mj with its `aws` extra, as `mj-reconciler[aws]`."
 # The text of any other error can quote a signed request, or the output of a credential process.
 _PLAIN = ("AccessDenied", "ValidationError", "MalformedPolicyDocument", "PackedPolicyTooLarge")
+# What a credential process, or a reply of another shape, makes botocore raise.
+_PASSED_ON = (
+    OSError,
+    ValueError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    AttributeError,
+    OverflowError,
+)
 
 
 class Failed(Exception):
@@ -22,6 +33,7 @@ def session(profile: str | None, region: str | None, timeout: float) -> Iterator
     import botocore.session
     from botocore.config import Config
     from botocore.exceptions import BotoCoreError, ClientError
+    from botocore.parsers import ResponseParserError
 
     limits = Config(
         connect_timeout=timeout,
@@ -34,12 +46,24 @@ def session(profile: str | None, region: str | None, timeout: float) -> Iterator
         core = botocore.session.Session(profile=profile)
         core.set_default_client_config(limits)
         # boto3 would ask for the code on a terminal that may be a session's.
-        if "mfa_serial" in core.get_scoped_config():
+        if _needs_code(core.get_scoped_config(), core.full_config["profiles"]):
             raise Failed("the AWS profile needs an MFA code, and mj asks for none")
         yield boto3.Session(botocore_session=core, region_name=region)
     except ClientError as error:
         said = error.response.get("Error", {})
-        raise Failed(said.get("Code") or "ClientError", said.get("Message") or "") from None
-    # botocore passes on what a credential process or a reply of another shape makes it raise.
-    except (BotoCoreError, OSError, ValueError, LookupError, RuntimeError) as error:
+        code = str(said.get("Code") or "")
+        raise Failed(
+            code if re.fullmatch(r"[\w.]{1,80}", code) else "ClientError",
+            str(said.get("Message") or ""),
+        ) from None
+    except (BotoCoreError, ResponseParserError, *_PASSED_ON) as error:
         raise Failed(type(error).__name__) from None
+
+
+def _needs_code(profile: dict[str, Any], profiles: dict[str, Any]) -> bool:
+    """Also if a profile that it takes its credentials from does."""
+    for _ in profiles:
+        if "mfa_serial" in profile:
+            return True
+        profile = profiles.get(str(profile.get("source_profile")), {})
+    return False

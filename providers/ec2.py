@@ -24,22 +24,23 @@ def find_instance(machine: Ec2Machine, known: str | None) -> tuple[str, str]:
     try:
         with aws.session(machine.aws_profile, machine.region, machine.timeout) as session:
             instance = _choose(session.client("ec2"), machine, known)
+            name = instance["InstanceId"]
     except ImportError:
         raise NoInstance("is on EC2, and boto3 is not installed", aws.EXTRA_REMEDY) from None
     except aws.Failed as error:
         remedy = "Check `region`, `launch_template`, `aws_profile` and your AWS credentials."
         raise NoInstance(f"could not be looked up: {error.code}", remedy) from None
     if not (address := instance.get(_ADDRESSES[machine.address_source])):
-        why = f"is the instance {instance['InstanceId']}, which has no {machine.address_source}"
+        why = f"is the instance {name}, which has no {machine.address_source}"
         raise NoInstance(why, "Set another `address_source`.")
-    return instance["InstanceId"], address
+    return name, address
 
 
 def _choose(ec2: Any, machine: Ec2Machine, known: str | None) -> Any:
     def instances(filters: dict[str, str]) -> list[Any]:
         listed = [{"Name": name, "Values": [value]} for name, value in filters.items()]
         pages = ec2.get_paginator("describe_instances").paginate(Filters=listed)
-        return list(pages.search("Reservations[].Instances[]"))
+        return list(filter(None, pages.search("Reservations[].Instances[]")))
 
     for instance in instances({"instance-id": known}) if known else ():
         if (state := instance["State"]["Name"]) == "running":

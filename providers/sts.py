@@ -14,15 +14,18 @@ _SECONDS = 10
 _MAX_NAME = 64
 # A copy is read again at least this often, since its source can change at any time.
 _COPY_SECONDS = 300
-_ACTIONS = (
-    *("InvokeModel", "InvokeModelWithResponseStream", "ListInferenceProfiles"),
-    *("GetInferenceProfile", "ListFoundationModels", "GetFoundationModel"),
-)
+_ACTIONS = {
+    "bedrock": (
+        *("InvokeModel", "InvokeModelWithResponseStream", "ListInferenceProfiles"),
+        *("GetInferenceProfile", "ListFoundationModels", "GetFoundationModel"),
+    ),
+    # The endpoint of Codex's `amazon-bedrock` provider.
+    "bedrock-mantle": ("CreateInference", "GetProject", "ListProjects"),
+}
+_ALLOWED = [f"{service}:{name}" for service, names in _ACTIONS.items() for name in names]
 _BEDROCK_ONLY = {
     "Version": "2012-10-17",
-    "Statement": [
-        {"Effect": "Allow", "Action": [f"bedrock:{name}" for name in _ACTIONS], "Resource": "*"}
-    ],
+    "Statement": [{"Effect": "Allow", "Action": _ALLOWED, "Resource": "*"}],
 }
 
 

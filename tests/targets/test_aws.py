@@ -117,7 +117,9 @@ def test_a_launch_gets_a_role_session_of_its_own_that_allows_only_bedrock(box, f
     assert (asked["DurationSeconds"], asked.get("SourceIdentity")) == ("3600", None)
     (allowed,) = json.loads(asked["Policy"])["Statement"]
     assert "bedrock:InvokeModelWithResponseStream" in allowed["Action"]
-    assert all(re.match("bedrock:(Invoke|List|Get)", action) for action in allowed["Action"])
+    assert "bedrock-mantle:CreateInference" in allowed["Action"]
+    harmless = "bedrock(-mantle)?:(Invoke|List|Get|CreateInference$)"
+    assert all(re.match(harmless, action) for action in allowed["Action"])
     assert not aws.has_own_secret()
     assert {p.stat().st_mode & 0o777 for p in far.home.rglob(".mj-aws/*")} == {0o600}
     note = json.loads(read(next(far.home.rglob("aws.json"))))
