@@ -254,7 +254,7 @@ def check_node(program: str, search_path: str) -> None:
     noted = cache.manifest(_entry_around(program))
     if not (node := find_program("node", search_path)):
         raise _no_node(f"{noted['name']} needs Node.js, and `node` is not on PATH")
-    if least := re.fullmatch(r">=\s*v?([\d.]+)", str(noted["node"])):
+    if least := re.fullmatch(r">=\s*v?([\d.]+)", str(noted.get("node"))):
         with suppress(OSError, subprocess.SubprocessError):
             printed = subprocess.run([node, "--version"], capture_output=True, timeout=10).stdout
             present = _numbers(printed.decode(errors="replace"))
@@ -268,4 +268,4 @@ def _no_node(cause: str) -> Fault:
 
 
 def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+    return [int(number) for number in re.findall(r"\d{1,9}", version)[:3]]

@@ -48,8 +48,13 @@ def take_lease(entry: str) -> int:
 
 
 def manifest(entry: str) -> dict[str, Any]:
-    with suppress(ValueError):
-        return dict(json.loads(safe.read(entry, "installed/manifest.json") or b""))
+    return _object(safe.read(entry, "installed/manifest.json"))
+
+
+def _object(raw: bytes | None) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(found := json.loads(raw or b""), dict):
+            return found
     return {}
 
 
@@ -145,15 +150,16 @@ def _build(new: str, name: str, recipe: dict[str, Any], archives: dict[str, str]
             root += "/node_modules"
             for place, path in archives.items():
                 unpacking.unpack_package(path, f"{root}/{place}")
-            about = json.loads(safe.read(root, f"{package}/package.json") or b"{}")
-            own = about.get("bin", {})
-            named.append(f"{package}/{own.get(command) if isinstance(own, dict) else own}")
-            node = dict(about.get("engines") or {}).get("node")
+            about = _object(safe.read(root, f"{package}/package.json"))
+            own, engines = about.get("bin"), about.get("engines")
+            own = own.get(command) if isinstance(own, dict) else own
+            named.append(glob.escape(f"{package}/{own}"))
+            node = engines.get("node") if isinstance(engines, dict) else None
         else:
             unpacking.unpack_download(archives["."], root, command)
+        found = _first_file(root, named or [command, *_files_named(root, command)])
     except ValueError as error:
         raise Unusable(str(error)) from None
-    found = _first_file(root, named or [command, f"**/{command}"])
     if not found:
         raise Unusable(f"it holds no `{recipe['program'] or command}`")
     os.chmod(found, 0o555)
@@ -161,8 +167,14 @@ def _build(new: str, name: str, recipe: dict[str, Any], archives: dict[str, str]
         os.fsync(descriptor)
     os.mkdir(f"{new}/bin")
     os.symlink(os.path.relpath(found, f"{new}/bin"), f"{new}/bin/{command}")
-    noted = {"name": name, "command": command, "stamp": _stamp(found), "node": node}
+    noted = {"name": name, "command": command, "stamp": _stamp(found), "node": str(node)}
     safe.replace(new, "manifest.json", json.dumps(noted).encode())
+
+
+def _files_named(root: str, name: str) -> list[str]:
+    """As patterns. Unlike `**`, this follows no link, so a loop of them cannot hold it up."""
+    folders = (folder for folder, _, names in os.walk(root) if name in names)
+    return sorted(glob.escape(os.path.relpath(f"{folder}/{name}", root)) for folder in folders)
 
 
 def _first_file(root: str, patterns: Iterable[str]) -> str | None:
