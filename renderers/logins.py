@@ -6,8 +6,11 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from mj.schema import strict_json
 from mj.schema.logins import Lock, Login, RenewalCommand, Slot, TokenRequest
-from mj.schema.values import Table
+from mj.schema.values import Table, table_at
+
+REFRESH_KEYS = ("refreshToken", "refresh_token")
 
 
 class LoginFormat:
@@ -61,11 +64,7 @@ class LoginFormat:
 
 
 def load_record(raw: bytes | None) -> Table:
-    try:
-        record = json.loads(raw or b"{}")
-    except (ValueError, RecursionError):
-        return {}
-    return record if isinstance(record, dict) else {}
+    return table_at(strict_json.decode(raw or b"{}"))
 
 
 def without_refresh_tokens(record: Table) -> Table:
@@ -73,7 +72,7 @@ def without_refresh_tokens(record: Table) -> Table:
     return {
         key: without_refresh_tokens(value) if isinstance(value, dict) else value
         for key, value in record.items()
-        if key not in ("refreshToken", "refresh_token")
+        if key not in REFRESH_KEYS
     }
 
 

@@ -12,7 +12,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Optional
 
 from . import safe
@@ -27,6 +27,7 @@ Locks = list[tuple[str, Optional[float]]]
 # A login for a new home, as (path, row, content).
 Seed = tuple[str, Optional[str], bytes]
 _RESERVED_BYTES = 1 << 16
+_QUERY_SECONDS = 10
 _WAITING = "mjolnir-credentials.json"
 
 
@@ -34,7 +35,10 @@ def read(root: str, path: str, row: str | None) -> bytes | None:
     if row is None:
         return safe.read(root, path)
     found = rows(root, path).get(row)
-    return None if found is None else json.dumps(found).encode()
+    try:
+        return None if found is None else json.dumps(found).encode()
+    except RecursionError:
+        return b""
 
 
 def write(root: str, path: str, row: str | None, data: bytes | None, *, durable: bool) -> None:
@@ -96,15 +100,28 @@ def locked(home: str, locks: Locks, wait: float) -> Iterator[None]:
 
 @contextmanager
 def all_locked(homes: list[tuple[str, Locks]], wait: float) -> Iterator[None]:
+    _allow_many_open_files()
     with ExitStack() as held:
         for home, locks in homes:
             try:
                 held.enter_context(locked(home, locks, wait))
             except OSError as error:
                 # One session whose lock is unusable must not let the login lapse for all.
-                if error.errno == errno.EBUSY:
+                if error.errno in (errno.EBUSY, errno.EMFILE, errno.ENFILE):
                     raise
         yield
+
+
+def _allow_many_open_files() -> None:
+    """A session's locks take up to four descriptors, and the usual limit is 256 or 1,024."""
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # Some versions of macOS refuse the larger one, whatever the hard limit says.
+    for wanted in (10_240, 65_536):
+        if 0 <= soft < (allowed := wanted if hard < 0 else min(wanted, hard)):
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
 
 
 @contextmanager
@@ -139,7 +156,8 @@ def rows(root: str, path: str) -> dict[str, Row]:
     found = _waiting_rows(root, path)
     with _database(root, path, writing=False) as database:
         query = (
-            "select id, integration_id, label, value, row_number() over"
+            "select cast(id as text), cast(integration_id as text), cast(label as text), value,"
+            " row_number() over"
             " (partition by integration_id order by coalesce(active, -1) desc, time_created desc,"
             " id desc) = 1"
             " from credential where integration_id is not null order by time_created, id"
@@ -176,14 +194,17 @@ def _beside(path: str) -> str:
 def _loads(text: Any) -> Any:
     try:
         return json.loads(text)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         return None
 
 
 def _waiting_rows(root: str, path: str) -> dict[str, Row]:
     listed = _loads(safe.read(root, _beside(path)))
-    usable = (row for row in listed if isinstance(row, dict)) if isinstance(listed, list) else ()
-    return {str(row.get("id")): row for row in usable}
+    return {
+        str(row.get("id")): {"label": None, "active": True, "value": None, **row}
+        for row in (listed if isinstance(listed, list) else ())
+        if isinstance(row, dict) and isinstance(row.get("integrationID"), str)
+    }
 
 
 def _write_row(root: str, path: str, name: str, row: Row | None) -> None:
@@ -225,7 +246,7 @@ def _has_table(database: sqlite3.Connection, name: str) -> bool:
 @contextmanager
 def _database(root: str, path: str, *, writing: bool) -> Iterator[sqlite3.Connection | None]:
     """None if there is no database with a table of logins."""
-    main, log = safe.lstat(root, path), safe.lstat(root, f"{path}-wal")
+    main, log, journal = (safe.lstat(root, path + suffix) for suffix in ("", "-wal", "-journal"))
     if main is None:
         yield None
         return
@@ -233,14 +254,28 @@ def _database(root: str, path: str, *, writing: bool) -> Iterator[sqlite3.Connec
     from urllib.parse import quote
 
     file = f"{root}/{path}"
-    if not all(stat.S_ISREG(info.st_mode) for info in (main, log) if info):
+    if not all(stat.S_ISREG(info.st_mode) for info in (main, log, journal) if info):
         raise OSError(errno.EINVAL, "it is not a regular file", file)
     # With no log, nothing has the database open, and a plain reader would leave files beside it.
-    idle = log is None and safe.lstat(root, f"{path}-journal") is None
+    idle = log is None and journal is None
     mode = "rw" if writing else "ro&immutable=1" if idle else "ro"
     try:
         address = f"file:{quote(os.fsencode(file))}?mode={mode}"
         with closing(sqlite3.connect(address, uri=True, timeout=5)) as database, database:
+            # An agent can write the database, and give it a view or a trigger that never ends.
+            deadline = time.monotonic() + _QUERY_SECONDS
+            database.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
+            database.text_factory = _decoded
             yield database if _has_table(database, "credential") else None
-    except sqlite3.Error as error:
-        raise OSError(errno.EIO, f"the login database failed ({error})", file) from None
+    except (sqlite3.Error, UnicodeError, OverflowError) as error:
+        # SQLite's own text can quote a value.
+        why = getattr(error, "sqlite_errorname", type(error).__name__)
+        raise OSError(errno.EIO, f"the login database failed ({why})", file) from None
+
+
+def _decoded(raw: bytes) -> str:
+    """Nothing for text that is not UTF-8, so that one damaged row does not hide the others."""
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return ""

@@ -3,7 +3,7 @@
 import errno
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,12 +19,14 @@ from mj.reconciler.project import Project
 from mj.reconciler.sites import site_in
 from mj.schema.diagnostics import Diagnostic, Place, Rule, fault
 from mj.schema.logins import Login
-from mj.schema.values import Table
+from mj.schema.values import Table, strings_in
 
 # A damaged file this young may be one that a harness is rewriting in place.
 _SETTLING_SECONDS = 0.3
 _LOCK_SECONDS = 10
 _ATTEMPTS = 5
+# Longer than the names of modes and methods, and shorter than any token.
+_TOKEN_LENGTH = 16
 
 
 class Overtaken(Exception):
@@ -47,25 +49,28 @@ class Grant:
     summoned: set[str] = field(default_factory=set)
     # While a renewal holds every harness lock.
     all_locked: bool = False
+    # For a pass that waits for no other host.
+    only_here: bool = False
 
     def within_reach(self) -> list[str]:
         """No host is connected to for the sake of a copy that the command is not about."""
         asked, host = self.selected | self.summoned, self.store.project.sites.host
+        if self.only_here:
+            return [path for path in self.ledger.copies if host(site_in(path)).is_local]
         return [p for p in self.ledger.copies if p in asked or host(site_in(p)).is_at_hand]
 
     def exposed(self) -> set[str]:
         """The copies on sites that may hold the token in force, and so may have spent it."""
-        ledger = self.ledger
-        return {
-            path
-            for path, copy in ledger.copies.items()
-            if site_in(path) and self.store.format.copies_rotate
-            if copy.offered == ledger.token or copy.synced == ledger.current
-        }
+        return set(filter(self._is_exposed, self.ledger.copies))
+
+    def _is_exposed(self, path: str) -> bool:
+        ledger, copy = self.ledger, self.ledger.copies[path]
+        may_hold = copy.offered == ledger.token or copy.synced == ledger.current
+        return bool(site_in(path)) and self.store.format.copies_rotate and may_hold
 
     def doubt(self, lost: str) -> None:
         """The token that a lost copy held is left for a harness to try."""
-        if self.ledger.token and lost in self.exposed():
+        if self.ledger.token and lost in self.ledger.copies and self._is_exposed(lost):
             why = f"`{session_of(lost)}` may have renewed it before its host was lost"
             self.ledger.sent, self.ledger.suspect = self.ledger.token, why
 
@@ -94,7 +99,7 @@ class Grant:
         rules.advance(self.ledger, home, copies, verdict)
         if verdict.source:
             self._note_return(verdict.source)
-        for path in verdict.followers:
+        for path in sorted(verdict.followers):
             self._note(path, copies[path], self._wanted(path, copies[path], verdict))
         self.describe(home, copies, verdict)
 
@@ -136,11 +141,11 @@ class Grant:
             except OSError as error:
                 self._fail(self.store.slot.home, error)
                 # It is the only whole copy, which a push could strip of its refresh token.
-                verdict.followers = [path for path in verdict.followers if path != verdict.source]
+                verdict.followers.discard(verdict.source)
         if not is_home:
             whole = {path for path, held in copies.items() if held.login and not held.login.partial}
             self.report.still_held |= self.leaving & whole
-        self.report.still_held |= self.leaving - set(verdict.followers) & copies.keys()
+        self.report.still_held |= self.leaving - verdict.followers & copies.keys()
 
         # First, or after a kill a copy that mj withdrew would look like a logout in the session.
         for path in verdict.followers:
@@ -151,9 +156,8 @@ class Grant:
         self.save()
 
         # A session that is renewing holds its lock; the others must not wait for it.
-        self._push(
-            self._push(verdict.followers, copies, verdict, 0), copies, verdict, _LOCK_SECONDS
-        )
+        busy = self._push(sorted(verdict.followers), copies, verdict, 0)
+        self._push(busy, copies, verdict, _LOCK_SECONDS)
         self.save()
         return home
 
@@ -174,9 +178,10 @@ class Grant:
         with nullcontext() if self.all_locked else store.home_locked(_LOCK_SECONDS):
             if store.read_home().raw != home.raw:
                 raise Overtaken
-            if home.raw and home.raw.strip() and not home.record and not home.absent:
+            record = store.format.for_home(winner.login, home.record, store.slot)
+            if not home.login and not home.absent and _may_hold_a_login(home, record):
                 self._set_aside(home, "it could not be read, and was repaired from a copy")
-            store.write_home(store.format.for_home(winner.login, home.record, store.slot), winner)
+            store.write_home(record, winner)
             self.ledger.housed = True
             if winner.account != home.account and store.slot.account_path:
                 store.name_account(os.path.realpath(store.slot.account_path), winner)
@@ -249,9 +254,10 @@ class Grant:
             if (name := self.store.format.account_file) and path not in self.leaving:
                 self.store.name_account(f"{path}/{name}", self.store.read_home())
 
-    def forget(self, paths: Iterable[str]) -> None:
+    def forget(self, paths: Collection[str]) -> None:
         for path in paths:
             del self.ledger.copies[path]
+        if paths:
             self.save()
 
     def take_from(self, path: str) -> None:
@@ -329,6 +335,14 @@ class Grant:
             return "suspect"
         lapsed = login.expires_at is not None and login.expires_at < time.time()
         return "expired" if lapsed or self.ledger.rejected else "signed in"
+
+
+def _may_hold_a_login(damaged: Held, repaired: Table) -> bool:
+    """Such as the new half of a renewal, or a sign-in in a form that mj does not know."""
+    if not damaged.record:
+        return bool(damaged.raw and damaged.raw.strip())
+    lost = {text for _, text in strings_in(damaged.record) if len(text) >= _TOKEN_LENGTH}
+    return bool(lost.difference(text for _, text in strings_in(repaired)))
 
 
 def session_of(home: str) -> str:

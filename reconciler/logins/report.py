@@ -1,10 +1,11 @@
 """What a pass over the logins did, or would do."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
 from mj.schema.desired import Verb
-from mj.schema.diagnostics import Diagnostic
+from mj.schema.diagnostics import Diagnostic, Rule
 
 Condition = Literal[
     "signed in", "signed out", "expired", "suspect", "in conflict", "API key", "cannot inspect"
@@ -36,3 +37,15 @@ class LoginReport:
 
     def note(self, home: str, path: str, verb: Verb, what: str) -> None:
         self.changes.setdefault(home, {})[path] = verb, what
+
+
+def unheard(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """Those about a host that was not reached."""
+    return [found for found in diagnostics if found.rule is Rule.HOST_UNREACHABLE]
+
+
+def without_hosts(diagnostics: list[Diagnostic], remedy: str) -> list[Diagnostic]:
+    """For a job that is done even so: a host that was not reached is only a warning."""
+    silent = unheard(diagnostics)
+    warnings = [Diagnostic(Rule.HOST_LEFT_OUT, one.cause, remedy, one.place) for one in silent]
+    return list(dict.fromkeys([found for found in diagnostics if found not in silent] + warnings))

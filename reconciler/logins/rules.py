@@ -13,8 +13,8 @@ class Verdict:
     # The staged home that the winner comes from; None for the profile's own.
     source: str | None = None
     # Staged homes that take the winner, or give up their copy after a logout.
-    followers: list[str] = field(default_factory=list)
-    conflicts: list[str] = field(default_factory=list)
+    followers: set[str] = field(default_factory=set)
+    conflicts: set[str] = field(default_factory=set)
     # Logins that will be overwritten although they may still work.
     losers: list[Held] = field(default_factory=list)
     logged_out: bool = False
@@ -22,35 +22,45 @@ class Verdict:
 
 def decide(ledger: Ledger, home: Held, copies: Mapping[str, Held], *, rotates: bool) -> Verdict:
     verdict = Verdict(logged_out=home.absent and ledger.housed)
-    account = home.account if home.login else ledger.account
+    account, token = (home.account, home.token) if home.login else (ledger.account, ledger.token)
     seen, spent = set(ledger.seen), set(ledger.spent)
 
     def is_spent(held: Held) -> bool:
         return held.version in spent or held.token in spent
 
+    whole = {
+        held.login.access_token
+        for held in (home, *copies.values())
+        if held.login and held.token and not is_spent(held)
+    }
     news: dict[str, Held] = {}
     for path, held in copies.items():
         copy, login = ledger.copies[path], held.login
         if home.login and not allows(copy.allows, home.login):
             # It may not follow, and what it holds is no longer in the home.
             if login and not login.partial and held.version != home.version:
-                verdict.conflicts.append(path)
+                verdict.conflicts.add(path)
             else:
-                verdict.followers.append(path)
+                verdict.followers.add(path)
         elif (
             not login
             or login.partial
             or held.version in seen
             or held.version == home.version
             or is_spent(held)
+            or _is_stripped(held, whole)
         ):
-            verdict.followers.append(path)
+            verdict.followers.add(path)
         elif held.unnamed:
             continue
         elif copy.conflict and not rotates:
-            verdict.conflicts.append(path)
+            verdict.conflicts.add(path)
         elif not verdict.logged_out and _same(held, account, home) and allows(copy.allows, login):
-            news[path] = held
+            # No renewal drops the refresh token or the account.
+            if rotates and ((token and not held.token) or (account and not held.account)):
+                verdict.conflicts.add(path)
+            else:
+                news[path] = held
         elif (
             rotates
             and copy.synced
@@ -58,17 +68,18 @@ def decide(ledger: Ledger, home: Held, copies: Mapping[str, Held], *, rotates: b
             and (verdict.logged_out or copy.account != account)
         ):
             # It renewed the login that the home has since given up.
-            verdict.followers.append(path)
+            verdict.followers.add(path)
             verdict.losers.append(held)
         else:
-            verdict.conflicts.append(path)
+            verdict.conflicts.add(path)
     if verdict.logged_out:
         return verdict
 
     contenders: dict[str | None, Held] = {}
     # Descent beats time: a home that has not moved is no rival to a copy that moved on from it.
     descend = all(ledger.copies[path].synced == home.version for path in news)
-    if home.login and not is_spent(home) and not (news and descend):
+    is_sound = home.login and not is_spent(home) and not _is_stripped(home, whole)
+    if is_sound and not (news and descend):
         contenders[None] = home
     contenders.update(news.items())
     if not contenders:
@@ -80,10 +91,13 @@ def decide(ledger: Ledger, home: Held, copies: Mapping[str, Held], *, rotates: b
     winner = verdict.winner = contenders[verdict.source]
     for path, held in news.items():
         agrees = _same(held, winner.account, winner)
-        (verdict.followers if agrees else verdict.conflicts).append(path)
+        (verdict.followers if agrees else verdict.conflicts).add(path)
     rivals = [held for path, held in contenders.items() if path not in verdict.conflicts]
     if home.login and not rotates:
         rivals.append(home)  # A sign-in in a session is a grant of its own, not a descendant.
+    in_force = (held for held in (home, *copies.values()) if held.version == ledger.current)
+    if (earlier := next(in_force, None)) and _may_be_damage(winner, earlier):
+        rivals.append(earlier)
     verdict.losers += {
         held.version: held for held in rivals if held.version != winner.version
     }.values()
@@ -107,6 +121,23 @@ def _same(held: Held, account: str | None, other: Held | None = None) -> bool:
     if other is None or other.login is None:
         return True
     return not other.login.is_key and not (held.login and held.login.is_key)
+
+
+def _is_stripped(held: Held, whole: set[str]) -> bool:
+    """It lacks the refresh token that its access token has elsewhere."""
+    return bool(held.login and not held.token and held.login.access_token in whole)
+
+
+def _may_be_damage(new: Held, old: Held) -> bool:
+    """Whether `old` has a refresh token, and `new` looks like neither a renewal nor a sign-in."""
+    if not (new.login and old.login and old.token) or new.token == old.token:
+        return False
+    if new.login.is_key:
+        # A key's token is its whole record.
+        tokens = (old.login.access_token, old.login.refresh_token)
+        return any(token and token in new.login.access_token for token in tokens)
+    is_poorer = not new.token or bool(old.account and not new.account)
+    return is_poorer or new.login.access_token == old.login.access_token
 
 
 def _issued(held: Held) -> float:

@@ -71,6 +71,7 @@ class Store:
         self._folder, self._name = os.path.split(slot.path)
         self._origin_row = slot.row if slot.member is None else None
         self._in_keychain = False
+        self._parsed: dict[tuple[bytes, bytes | None], Held] = {}
 
     def read_home(self) -> Held:
         raw = None
@@ -118,12 +119,20 @@ class Store:
     ) -> Held:
         if raw is None:
             return Held()
+        # Nearly all copies are alike.
+        if (found := self._parsed.get((raw, account))) is None:
+            found = self._parsed[raw, account] = self._parse(raw, account)
+        exposed = bool(found.login and mode & 0o077) and self.slot.row is None
+        return replace(found, modified=modified, exposed=exposed)
+
+    def _parse(self, raw: bytes, account: bytes | None) -> Held:
         record = load_record(raw)
         account_record = load_record(account)
-        if (login := self.format.parse(record, self.slot, account_record)) is None:
+        login = self.format.parse(record, self.slot, account_record)
+        if login is None or _is_garbled(login):
             whole = bool(record) or raw.strip() == b"{}"
-            absent = whole and self.format.is_absent(record, self.slot)
-            return Held(raw, record, absent=absent, modified=modified)
+            absent = whole and not login and self.format.is_absent(record, self.slot)
+            return Held(raw, record, absent=absent)
         version = self._digest(f"{login.access_token} {login.refresh_token}")
         return Held(
             raw,
@@ -134,8 +143,6 @@ class Store:
             token=self._digest(login.refresh_token),
             # One key never replaces another, so each counts as an account of its own.
             account=version if login.is_key else self._digest(login.account),
-            modified=modified,
-            exposed=bool(mode & 0o077) and self.slot.row is None,
             account_record=account_record,
         )
 
@@ -206,6 +213,11 @@ class Store:
             for host, share in shares.items():
                 held.enter_context(host.hold(credentials.all_locked, share, wait))
             yield
+
+
+def _is_garbled(login: Login) -> bool:
+    """No service takes a token with a control character."""
+    return not f"{login.access_token}{login.refresh_token}".isprintable()
 
 
 def encode(record: Table, source: Held) -> bytes:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from mj.reconciler.host import locks
@@ -15,6 +15,7 @@ from mj.reconciler.logins.ledger import Copy, Ledger, Shelf
 from mj.reconciler.logins.report import LoginReport, LoginState
 from mj.reconciler.logins.store import Held, Store, encode, pinned
 from mj.reconciler.project import Project
+from mj.reconciler.sites import site_in
 from mj.schema.logins import Slot
 
 
@@ -46,6 +47,8 @@ class Logins:
         self.project = project
         self.shelf = Shelf(project.user_folder / "logins")
         self._seeds: dict[Slot, Held] = {}
+        # The homes that the login's ledger listed when its seed was taken.
+        self._listed: dict[Slot, set[str]] = {}
 
     def preview(self, claims: Mapping[str, Claim]) -> LoginReport:
         """What `sync` would do. It writes nothing and takes no lock."""
@@ -70,6 +73,7 @@ class Logins:
         if only is not None:
             touched = set(only)
             found = {n: m for n, m in found.items() if m.leaving or touched.intersection(m.files())}
+            self._sync_here_first(found, claims, report)
 
         def sync_one(name: str, members: _Members) -> None:
             with self._locked(name, members, claims, report) as grant:
@@ -85,6 +89,7 @@ class Logins:
             else:
                 for name, members in batch.items():
                     sync_one(name, members)
+        report.diagnostics = list(dict.fromkeys(report.diagnostics))
         return report
 
     def files(self, claims: Mapping[str, Claim]) -> set[str]:
@@ -115,7 +120,7 @@ class Logins:
         for name, members in self._members(claims).items():
             with self._locked(name, members, claims, report) as grant:
                 vanished = not os.path.isdir(members.slot.home)
-                for path in grant.selected if vanished else grant.sync()[2].conflicts:
+                for path in sorted(grant.selected if vanished else grant.sync()[2].conflicts):
                     if path in grant.selected:
                         (grant.give_up if from_home else grant.take_from)(path)
                 if os.path.isdir(members.slot.home):
@@ -143,16 +148,30 @@ class Logins:
             grant.sync()
         return before, after
 
+    def _sync_here_first(
+        self, found: Mapping[str, _Members], claims: Mapping[str, Claim], report: LoginReport
+    ) -> None:
+        """A host that has stalled must not keep a new token from the sessions on this machine."""
+        sites = self.project.sites
+        for name, members in found.items():
+            here = {home for home in members.staying if sites.host(site_in(home)).is_local}
+            if here and here != members.staying and not members.leaving:
+                with self._locked(name, _Members(members.slot, here), claims, report) as grant:
+                    grant.only_here = True
+                    with suppress(OSError):  # The pass that follows reports it.
+                        renewal.recover(grant)
+                        grant.sync()
+
     def _seed(self, slot: Slot, home: str) -> Held:
         # Once the generation is in the ledger, a later sync knows this copy for what it is.
         name = _name(slot)
-        known = self.shelf.load(name) if slot in self._seeds else None
-        if slot not in self._seeds or (known and home in known.copies):
-            self._seeds[slot] = Held()
+        if slot not in self._seeds or home in self._listed[slot]:
+            self._seeds[slot], self._listed[slot] = Held(), set()
             with self._locked(name, _Members(slot), {}, LoginReport()) as grant:
                 # Setting a login aside is left to the sync that follows, which can report it.
                 if not grant.look()[2].losers:
                     self._seeds[slot] = grant.sync()[2].winner or Held()
+                self._listed[slot] = set(grant.ledger.copies)
         return self._seeds[slot]
 
     def _sync_grant(self, grant: Grant, claims: Mapping[str, Claim], renew: bool) -> None:

@@ -6,6 +6,7 @@ import signal
 import socket
 import threading
 import time
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from tests.logins.homes import Claude, Codex, Grok, Kimi, KimiGlobal, Muse, Open
 from tests.logins.world import background, codes, each, until, with_prelude
 from tests.support.issuer import DAY
 from tests.support.provider import Provider
+from tests.support.registry import Registry
 from tests.support.sandbox import write
 
 RENEWED = (Codex, Claude, Kimi, Muse)
@@ -58,6 +60,19 @@ def test_claude_renews_through_its_own_cli_under_its_locks(world, box, issuer, d
     assert world.everywhere(issuer.latest(due))
     assert world.home.read()["mcpOAuth"] == {"tracker": {}}
     assert not list(home.parent.rglob("*.lock"))
+
+
+@each(Claude)
+def test_claude_renews_through_the_pinned_program(world, box, issuer, due):
+    with Registry() as registry:
+        table = tomllib.loads(registry.download((box.bin / "claude").read_bytes()))
+        world.profile |= table["profiles"]["work"]
+        world.mj("harness", "install")
+    write(box.bin / "claude", "#!/bin/sh\nexit 1", 0o755)
+    world.apply()
+    assert world.renew() == []
+    assert issuer.latest(due).generation == 2
+    assert world.everywhere(issuer.latest(due))
 
 
 @each(Claude)

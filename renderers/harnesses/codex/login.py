@@ -20,6 +20,7 @@ _CLIENT_ID = "app_EMoamEEZ73f0CkXaXp7hrann"
 _TOKEN_URL = "https://auth.openai.com/oauth/token"
 _AUTH_CLAIM = "https://api.openai.com/auth"
 _TOKENS = ("id_token", "access_token", "refresh_token")
+_OF_CHATGPT = ("auth_mode", "last_refresh", "tokens")
 # With no expiry in the token, Codex renews a login of this age.
 _ASSUMED_LIFE = 8 * 86400
 
@@ -28,8 +29,9 @@ class CodexLogin(LoginFormat):
     def parse(self, record: Table, slot: Slot, account_record: Table) -> Login | None:
         tokens = table_at(record, "tokens")
         if record.get("auth_mode") == "apikey" or not tokens:
-            held = (v for k, v in record.items() if k not in ("auth_mode", "last_refresh"))
-            return opaque(record) if any(held) else None
+            # What is left of a ChatGPT login is damage, and no key.
+            held = (value for name, value in record.items() if name not in _OF_CHATGPT)
+            return opaque(record) if record.get("auth_mode") != "chatgpt" and any(held) else None
         access, refresh = text(tokens.get("access_token")), text(tokens.get("refresh_token"))
         if not access or not refresh:
             return None
@@ -63,5 +65,10 @@ class CodexLogin(LoginFormat):
         tokens = login.record["tokens"] | {
             key: reply[key] for key in _TOKENS if text(reply.get(key))
         }
+        # Codex does not load a file whose id token is no JWT.
+        if not claims(tokens.get("id_token")) and (
+            earlier := login.record["tokens"].get("id_token")
+        ):
+            tokens["id_token"] = earlier
         moment = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         return login.record | {"tokens": tokens, "last_refresh": moment}
