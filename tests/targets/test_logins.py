@@ -1,13 +1,20 @@
 """Logins whose copies lie on an SSH host."""
 
 import fcntl
+import signal
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from mj.reconciler.logins.sync import Logins
+from mj.reconciler.project import Project
+from mj.reconciler.survey import Survey
 from tests.logins.conftest import due, form, issuer, login  # noqa: F401
 from tests.logins.homes import Claude, Codex, Kimi, OpenCode
-from tests.logins.world import SESSIONS, World, codes, each
+from tests.logins.world import SESSIONS, World, codes, each, until
+from tests.support.acp_agent import StandIn
+from tests.support.sandbox import write
 from tests.targets.conftest import held_for
 
 # ruff: noqa: F811
@@ -129,3 +136,39 @@ def test_a_token_is_not_spent_once_its_hosts_name_leads_elsewhere(
     world.apply()
     assert "may have renewed it" in world.launch().stderr
     assert issuer.requests == []
+
+
+def test_a_host_that_stalls_does_not_keep_a_rotation_from_this_machine(
+    box, world, far, issuer, login
+):
+    world.config["machines"]["far"]["timeout"] = 100
+    world.apply()
+    survey = Survey(Project.open(None, box.env)).compile()
+    claims = survey.claims(survey.plan())
+    world.first.put(newer := issuer.rotate(login))
+    far.signal_connections(signal.SIGSTOP)
+    with ThreadPoolExecutor() as pool:
+        # As the loop does on a file event.
+        synced = pool.submit(Logins(survey.project).sync, claims, only=[str(world.first.path)])
+        try:
+            until(lambda: world.home.holds(newer), 30)
+        finally:
+            far.signal_connections(signal.SIGCONT)
+    assert synced.result().diagnostics == []
+    assert world.everywhere(newer)
+
+
+def test_models_are_listed_while_the_profiles_host_is_down(box, world, far, login):
+    StandIn(box, "codex-acp", home="CODEX_HOME")
+    write(world.home.folder / "hooks.json", "{}")
+    world.profile["settings"] = {"notify": ["reviewed"]}
+    world.config["targets"]["localhost"] = world.config["targets"]["far"]
+    world.apply()
+    far.stop()
+    reply = world.mj("models", "--profile", "work")
+    assert (codes(reply), reply["profiles"][0]["model"]) == (["MJ805"], "big")
+
+    world.profile["settings"] = {"notify": ["unreviewed"]}
+    for command in ("models", "login"):
+        [refusal] = world.mj(command, "--profile", "work", status=1)["diagnostics"]
+        assert "would get a new hook" in str(refusal)

@@ -4,24 +4,29 @@ import os
 import shutil
 import signal
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from mj.reconciler import launch
-from mj.reconciler.compiled import Compiled
+from mj.reconciler.compiled import Compiled, fingerprinted
 from mj.reconciler.host import locks, safe
+from mj.reconciler.host.scan import Found
 from mj.reconciler.logins import store as stores
+from mj.reconciler.logins.report import without_hosts
 from mj.reconciler.logins.sync import Claim, Logins
 from mj.reconciler.plan import SessionPlan
+from mj.reconciler.planner import Planner
 from mj.reconciler.project import Project
 from mj.reconciler.state import HomeId
+from mj.reconciler.survey import Survey
+from mj.renderers.logins import REFRESH_KEYS
 from mj.schema import documents
 from mj.schema.desired import STAGED_HOME, Desired, Policy
 from mj.schema.diagnostics import Diagnostic, Rule, fault
-from mj.schema.values import map_strings
+from mj.schema.values import map_strings, strings_in
 
 # Stands in a refresh token's place, since a harness may not load a login that has none.
 _WITHHELD = "withheld-by-mj"
@@ -97,13 +102,15 @@ def furnish(project: Project, compiled: Compiled, home: Path) -> None:
     for slot in map(stores.pinned, compiled.desired.logins or ()):
         store = stores.Store(project, slot)
         if login := store.read_home().login:
-            record, token = store.format.for_session(login, {}, slot), login.refresh_token
-            record = map_strings(record, partial(_withheld, token))
+            record = store.format.for_session(login, {}, slot)
+            # A file can hold other grants than the one in use.
+            tokens = {text for key, text in strings_in(record) if key[-1] in REFRESH_KEYS}
+            record = map_strings(record, partial(_withheld, tokens | {login.refresh_token}))
             store.write_copy(str(home), record, stores.Held())
 
 
-def _withheld(refresh_token: str | None, text: str) -> str:
-    return _WITHHELD if text == refresh_token else text
+def _withheld(refresh_tokens: Container[str | None], text: str) -> str:
+    return _WITHHELD if text and text in refresh_tokens else text
 
 
 def renew_logins(
@@ -127,7 +134,35 @@ def renew_logins(
         finally:
             # A copy that was merely deleted could pass for a logout, or be the only new token.
             withdrawal = logins.sync(dict.fromkeys(stand_ins, Claim(())))
-    return list(dict.fromkeys(found + withdrawal.diagnostics))
+    remedy = "Its copies of the login are synced by the next `mj apply` that reaches it."
+    return without_hosts(found + withdrawal.diagnostics, remedy)
+
+
+def as_recorded(survey: Survey, entry: SessionPlan) -> SessionPlan:
+    """A scratch home needs no host, so a session that is out of reach is judged by its record."""
+    project, row = survey.project, entry.recorded
+    session = project.config.session_named(entry.id)
+    if not (entry.unreachable and session):
+        return entry
+    outcome = survey.outcomes[entry.profile].placed(session.placement, project)
+    if not (compiled := outcome.compiled):
+        return entry
+    key = project.sites.key(project.sites.host(entry.site))
+    planner = Planner(fingerprinted(project, compiled.desired, key), project.key, key)
+    exists = bool(row and row.status != "retired")
+    # In an emptied home, what is missing but was applied is drift, and all else is new.
+    emptied = Found(exists=exists, running=False, interrupted=False, entries={}, documents={})
+    home = project.sites.last_known_path(project.home(entry.home)) or ""
+    found = planner.plan(home, emptied, row.applied if row else (), spare=True)
+    return replace(
+        entry,
+        action="update" if exists else "create",
+        compiled=compiled,
+        exists=exists,
+        changes=found.changes,
+        environment=found.environment,
+        risks=found.risks,
+    )
 
 
 def require_reviewed(entry: SessionPlan) -> None:

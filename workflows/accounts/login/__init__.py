@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mj.providers.git import would_track
 from mj.reconciler.compiled import Compiled
+from mj.reconciler.logins.report import unheard, without_hosts
 from mj.reconciler.logins.sync import Logins
 from mj.reconciler.project import Project
 from mj.reconciler.survey import Survey
@@ -75,7 +76,6 @@ def sign_in(project: Project, request: Request, tell: Callable[[str], None]) -> 
     survey = Survey(project, network=Network.OFFLINE)
     survey.names = [s.id for s in survey.selection().wanted() if s.profile == name]
     plan = survey.compile().plan(unattended=True)
-    unheard = [d for d in plan.diagnostics if d.rule is Rule.HOST_UNREACHABLE]
     # A login can be one that no session has held yet, which only its profile knows of.
     plan.sessions = [
         entry
@@ -85,10 +85,10 @@ def sign_in(project: Project, request: Request, tell: Callable[[str], None]) -> 
     rest = Logins(project).sync(survey.claims(plan))
     homes = report.changes.keys() | rest.changes.keys()
     sessions = sorted({Path(home).parent.name for home in homes})
-    found = list(dict.fromkeys(report.diagnostics + rest.diagnostics))
-    for silent in unheard:
-        remedy = "Its sessions get the login with the next `mj apply` that reaches it."
-        found.append(Diagnostic(Rule.HOST_LEFT_OUT, silent.cause, remedy, silent.place))
+    found = without_hosts(
+        report.diagnostics + rest.diagnostics + unheard(plan.diagnostics),
+        "Its sessions get the login with the next `mj apply` that reaches it.",
+    )
     if (token := harness.setup_token) and (source := draft.key_sources.get(token.variable)):
         cause = f"sessions go on using the setup token from {source}, which outranks this login"
         found.append(Diagnostic(Rule.IGNORED, cause, "Remove it to use the login."))
@@ -130,5 +130,5 @@ def _compile(
     if not outcome.compiled or not draft:
         require_usable(project, entry, plan)
         raise Fault(*outcome.diagnostics)
-    scratch.require_reviewed(entry)
+    scratch.require_reviewed(scratch.as_recorded(survey, entry))
     return draft, outcome.compiled

@@ -100,7 +100,11 @@ def list_models(
     profiles = [name for name in names or known if name in config.top.profiles]
     survey = Survey(project, profiles, network)
     plan = survey.compile().plan(unattended=True) if profiles else Plan([], [])
-    entries = {entry.id: entry for entry in plan.sessions if entry.action != "retire"}
+    entries = {
+        entry.id: scratch.as_recorded(survey, entry)
+        for entry in plan.sessions
+        if entry.action != "retire"
+    }
 
     listings, due, online = [], [], network is not Network.OFFLINE
     for name in dict.fromkeys(names or known):

@@ -35,6 +35,9 @@ class Offer:
         return 0 <= time.time() - self.observed_at < FRESH_SECONDS
 
 
+_STORED = TypeAdapter(Offer)
+
+
 def settings_digest(project: Project, draft: Draft) -> str:
     """Of what decides the answer. `models` does not, and neither does a harness's own state."""
     settings = [doc.value for doc in draft.documents.values() if not doc.rules.policies.get(())]
@@ -45,7 +48,7 @@ def settings_digest(project: Project, draft: Draft) -> str:
 
 def load(project: Project, name: str) -> Offer | None:
     with suppress(ValidationError):
-        return TypeAdapter(Offer).validate_python(caches.read(project, _file(name)))
+        return _STORED.validate_python(caches.read(project, _file(name)))
     return None
 
 
