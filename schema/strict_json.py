@@ -8,7 +8,7 @@ from mj.schema.documents import MAX_DEPTH
 
 
 def decode(raw: bytes | str) -> Any:
-    """None unless any JSON parser would read it, and mj can walk it and write it again."""
+    """None if it is not JSON in UTF-8, holds NaN or an infinity, or nests too deep to walk."""
     try:
         text = raw if isinstance(raw, str) else raw.decode("utf-8-sig")
         value = _DECODER.decode(text)

@@ -18,6 +18,8 @@ class Verdict:
     # Logins that will be overwritten although they may still work.
     losers: list[Held] = field(default_factory=list)
     logged_out: bool = False
+    # The winner may be a damaged form of the login that it replaces, which can then be put back.
+    doubtful: bool = False
 
 
 def decide(ledger: Ledger, home: Held, copies: Mapping[str, Held], *, rotates: bool) -> Verdict:
@@ -98,6 +100,7 @@ def decide(ledger: Ledger, home: Held, copies: Mapping[str, Held], *, rotates: b
     in_force = (held for held in (home, *copies.values()) if held.version == ledger.current)
     if (earlier := next(in_force, None)) and _may_be_damage(winner, earlier):
         rivals.append(earlier)
+        verdict.doubtful = True
     verdict.losers += {
         held.version: held for held in rivals if held.version != winner.version
     }.values()
@@ -165,7 +168,7 @@ def advance(ledger: Ledger, home: Held, copies: Mapping[str, Held], verdict: Ver
         ledger.spent += [
             mark
             for version, token in replaced
-            if token
+            if token and not verdict.doubtful
             for mark in (version, token)
             if mark and mark not in (winner.version, winner.token)
         ]

@@ -79,6 +79,16 @@ def test_token_that_names_no_account_does_not_replace_one_that_does(world, login
     assert world.states(None)[1] == "in conflict"
 
 
+@pytest.mark.parametrize("where", ["home", "second"])
+def test_login_whose_refresh_token_was_edited_can_be_put_back(world, login, where):
+    place = getattr(world, where)
+    place.overwrite(place.path.read_text().replace(login.refresh, "redacted"))
+    assert codes(world.apply()) == ["MJ311"]
+    world.home.overwrite(world.set_aside())
+    world.apply()
+    assert world.everywhere(login)
+
+
 @pytest.mark.parametrize("damage", [{"tokens": "gone"}, {"tokens": None, "note": 1}])
 def test_remains_of_a_chatgpt_login_are_no_api_key(world, login, damage):
     world.home.overwrite(world.home.read() | damage)
