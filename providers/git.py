@@ -82,7 +82,16 @@ def index(root: Path, environ: Mapping[str, str]) -> dict[str, bool]:
 
 
 def work_tree(path: Path) -> Path | None:
-    return next((folder for folder in (path, *path.parents) if (folder / ".git").exists()), None)
+    """Like git, it passes over an empty `.git`, which Codex's sandbox can leave."""
+    marks = (folder / ".git" for folder in (path, *path.parents))
+    return next((mark.parent for mark in marks if _is_repository(mark)), None)
+
+
+def _is_repository(mark: Path) -> bool:
+    try:
+        return bool(os.listdir(mark))
+    except OSError:
+        return os.path.exists(mark)
 
 
 def list_files(root: Path, environ: Mapping[str, str]) -> dict[str, bool]:

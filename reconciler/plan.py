@@ -98,6 +98,8 @@ class SessionPlan:
 class Plan:
     sessions: list[SessionPlan]
     diagnostics: list[Diagnostic]
+    # When the first of its logins is to be renewed, once they have been synced.
+    renewal_due: float = float("inf")
 
     @property
     def pending(self) -> bool:

@@ -289,4 +289,5 @@ class Survey:
             if entry.logins and entry.action == "none":
                 entry.action = "update"
         plan.diagnostics = self._heard(plan.diagnostics + report.diagnostics)
+        plan.renewal_due = report.next_due
         return plan

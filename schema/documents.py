@@ -106,7 +106,7 @@ def parse(raw: bytes, syntax: Syntax, path: Path) -> Source:
     text = decode(raw, path)
     try:
         value = _loads(text, syntax) if text.strip() else {}
-        numbers = _numbers_in(value)
+        numbers = numbers_in(value)
     except RecursionError:
         cause = f"{path.name} nests deeper than the limit of {MAX_DEPTH} levels"
         raise fault(Rule.LIMIT, cause, "Flatten the value.", Place(path)) from None
@@ -116,14 +116,14 @@ def parse(raw: bytes, syntax: Syntax, path: Path) -> Source:
         cause = f"{path.name} must hold one JSON object"
         raise fault(Rule.INVALID_VALUE, cause, "Put the content in `{ }`.", Place(path, 1, 1))
     source = Source(path, syntax, text, value)
-    if wild := [number for number in numbers if not _can_hold(syntax, number)]:
+    if wild := [number for number in numbers if not can_hold(syntax, number)]:
         key = next(key for key, found in scalars_in(value) if found is wild[0])
         cause = f"{path.name} has a number that {syntax.upper()} cannot hold"
         raise fault(Rule.INVALID_VALUE, cause, "Put it in quotes.", source.place(*key))
     return source
 
 
-def _can_hold(syntax: Syntax, number: float) -> bool:
+def can_hold(syntax: Syntax, number: float) -> bool:
     """Only TOML has `inf` and `nan`."""
     return abs(number) <= sys.float_info.max or (syntax == "toml" and isinstance(number, float))
 
@@ -161,7 +161,7 @@ def _loads(text: str, syntax: Syntax) -> Any:
         raise ValueError(error.message) from None
 
 
-def _numbers_in(value: Any) -> list[float]:
+def numbers_in(value: Any) -> list[float]:
     """Raises RecursionError past MAX_DEPTH."""
     level, numbers = [[value]], []
     for _ in range(MAX_DEPTH + 1):

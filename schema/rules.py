@@ -410,7 +410,8 @@ class Rule(Enum):
     HOST_LEFT_OUT = (
         "MJ805 warning sessions elsewhere left out",
         "The command did its work without some sessions: `mj usage` reads no home on another "
-        "machine or in a container, and `mj login` cannot reach a host that does not answer.",
+        "machine or in a container, and `mj login` and `mj models` cannot reach a host that does "
+        "not answer.",
     )
     SEAT_EMPTY = (
         "MJ901 warning seat not filled",

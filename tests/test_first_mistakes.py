@@ -26,7 +26,7 @@ def test_a_session_is_closed_before_gc_and_made_again_after(box, two):
 
 def test_a_retiring_session_shows_no_fault(box, two):
     box.config(TWO.replace("profiles.b", "profiles.c"))
-    (row,) = [row for row in box.mj("status").stdout.splitlines() if "retiring" in row]
+    (row,) = [row for row in box.mj("status").stdout.splitlines() if " retiring " in row]
     assert "cannot inspect" not in row
 
 

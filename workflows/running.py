@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
@@ -90,7 +91,8 @@ def _run(
     claims = survey.claims(plan)
     if not request.apply:
         claims = {home: replace(claim, slots=None) for home, claim in claims.items()}
-    survey.add_logins(plan, Logins(project).sync(claims, renew=renew))
+    if not request.apply or plan.renewal_due <= time.time():
+        survey.add_logins(plan, Logins(project).sync(claims, renew=renew))
     entry = access.granted(project, entry, request.network)
     assert entry.compiled
     if entry.site:

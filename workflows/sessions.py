@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import count
 
 from mj.reconciler.apply import Terms, apply
+from mj.reconciler.logins.report import unheard
 from mj.reconciler.logins.sync import Logins
 from mj.reconciler.plan import Plan, SessionPlan
 from mj.reconciler.project import Project
@@ -96,7 +97,6 @@ def keep_login(
         raise fault(Rule.UNKNOWN_NAME, f"there is no profile `{profile}`", suggest(profile, known))
     survey = Survey(project, names, Network.OFFLINE).compile()
     plan = survey.with_logins(survey.plan())
-    unheard = [d for d in plan.diagnostics if d.rule is Rule.HOST_UNREACHABLE]
     plan.sessions = [
         entry
         for entry in plan.sessions
@@ -115,4 +115,5 @@ def keep_login(
         home: replace(claim, slots=claim.slots or None)
         for home, claim in survey.claims(plan).items()
     }
-    return ids, unheard + Logins(project).keep(claims, from_home=from_home).diagnostics
+    kept = Logins(project).keep(claims, from_home=from_home)
+    return ids, unheard(plan.diagnostics) + kept.diagnostics

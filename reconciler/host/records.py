@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import time
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -14,6 +15,7 @@ from .credentials import _database
 MAX_LINE = 16 << 20
 _MAX_DEPTH = 32
 _BUFFER = 1 << 18
+_ROW_SECONDS = 60
 
 # Inode, size, and the times of modification and of change in nanoseconds.
 Stamp = tuple[int, int, int, int]
@@ -95,8 +97,13 @@ def rows(root: str, path: str, queries: list[tuple[str, Any]]) -> Iterator[dict[
     with _database(root, path, writing=False) as database:
         if database:
             database.text_factory = lambda raw: raw.decode(errors="replace")
+            # A view may never end. A large table takes long too, but keeps giving rows.
+            last = time.monotonic()
+            database.set_progress_handler(lambda: time.monotonic() > last + _ROW_SECONDS, 100_000)
             database.execute("begin")
             for query in queries:
                 cursor = database.execute(*query)
                 names = [column[0] for column in cursor.description]
-                yield from (dict(zip(names, row)) for row in cursor)
+                for row in cursor:
+                    yield dict(zip(names, row))
+                    last = time.monotonic()

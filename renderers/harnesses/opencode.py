@@ -44,7 +44,9 @@ class OpenCodeLogin(LoginFormat):
         row = record if "integrationID" in record else _row_from_legacy(record, slot)
         value = table_at(row, "value")
         if value.get("type") != "oauth":
-            held = any(v for name, v in value.items() if name != "type")
+            # An OAuth row whose type is damaged must not pass for a key.
+            is_key = text(value.get("type")) and "refresh" not in value
+            held = is_key and any(v for name, v in value.items() if name != "type")
             return (
                 replace(opaque(value), record=row, label=row.get("integrationID")) if held else None
             )

@@ -175,7 +175,7 @@ def test_a_damaged_database_stops_no_report(box, staged):
             assert memory.found("absent") == []
 
 
-@pytest.mark.parametrize("ending", ["-wal", "-shm"])
+@pytest.mark.parametrize("ending", ["-wal", "-shm", "-journal"])
 def test_a_pipe_beside_a_database_holds_nothing_up(box, staged, ending):
     path = plant_database(staged["opencode"])
     os.mkfifo(f"{path}{ending}")

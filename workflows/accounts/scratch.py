@@ -148,7 +148,7 @@ def as_recorded(survey: Survey, entry: SessionPlan) -> SessionPlan:
     if not (compiled := outcome.compiled):
         return entry
     key = project.sites.key(project.sites.host(entry.site))
-    planner = Planner(fingerprinted(project, compiled.desired, key), project.key, key)
+    planner = Planner(fingerprinted(project, compiled.desired, key, {}), project.key, key)
     exists = bool(row and row.status != "retired")
     # In an emptied home, what is missing but was applied is drift, and all else is new.
     emptied = Found(exists=exists, running=False, interrupted=False, entries={}, documents={})
