@@ -84,14 +84,14 @@ def index(root: Path, environ: Mapping[str, str]) -> dict[str, bool]:
 def work_tree(path: Path) -> Path | None:
     """Like git, it passes over an empty `.git`, which Codex's sandbox can leave."""
     marks = (folder / ".git" for folder in (path, *path.parents))
-    return next((mark.parent for mark in marks if _is_repository(mark)), None)
+    return next((mark.parent for mark in marks if mark.exists() and not _is_empty(mark)), None)
 
 
-def _is_repository(mark: Path) -> bool:
+def _is_empty(folder: Path) -> bool:
     try:
-        return bool(os.listdir(mark))
+        return not os.listdir(folder)
     except OSError:
-        return os.path.exists(mark)
+        return False
 
 
 def list_files(root: Path, environ: Mapping[str, str]) -> dict[str, bool]:

@@ -68,7 +68,7 @@ def test_retired_session_comes_back_with_its_conversations(box, batch):
     box.config(batch.text)
     assert batch.apply().actions == {"work": "none", "extra": "retire"}
     assert "auth.json" not in tree(home_of(box, "extra"))
-    assert "not in the config" in box.mj("exec", "extra", "--", "true", status=1).stderr
+    assert "has left the config" in box.mj("exec", "extra", "--", "true", status=1).stderr
     box.config(batch.text + EXTRA)
     assert batch.apply().actions == {"work": "none", "extra": "create"}
     assert (talk.read_text(), load(home_of(box, "extra") / "auth.json")) == ("talk", CHATGPT_LOGIN)

@@ -17,9 +17,9 @@ from mj.schema.values import with_value
 from mj.workflows.authoring.editing import edited
 from mj.workflows.doctor.excerpts import excerpt
 from tests.declared.support import Repo, home, skill
+from tests.fuzz.test_config_values import ODD, places
 from tests.support.batch import load
 from tests.support.faults import ForkingSandbox
-from tests.test_fuzz import ODD, places
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 ODD_JSON = [*ODD, None, "\ud800", {"\ud800": "\udfff"}, 10**400, float("nan"), [None], "${A}b"]
