@@ -25,6 +25,7 @@ ROWS = {
     "edit": commands.edit,
     "large-plan": commands.large_plan,
     "declared": linting.declared,
+    "wide-edit": commands.wide_edit,
     "small-plan": commands.small_plan,
     **shapes.ROWS,
     "doctor": linting.doctor,

@@ -24,6 +24,12 @@ def edit(bench):
     return compare("Apply one edited skill to 50 sessions", runs, bounds)
 
 
+def wide_edit(bench):
+    """The whole tree of skills is swapped, so that no reader sees one edit without the other."""
+    runs = edits(bench, bench.scene(), skills=2)
+    return compare("Apply two edited skills to 50 sessions", runs)
+
+
 def small_plan(bench):
     runs = take_turns(bench, bench.scene(profiles=3, sessions=1, files=50), PLAN)
     return compare("Plan with nothing to do, 3 profiles of 50 files", runs)
@@ -36,13 +42,13 @@ def large_plan(bench):
     yield Result("Memory of that plan", max(run.peak_mb for run in runs["mj plan"]), "MB", must=300)
 
 
-def first_applies(bench, scene, commands=APPLY):
-    return take_turns(bench, scene, commands, before=scene.clear)
+def first_applies(bench, scene):
+    return take_turns(bench, scene, APPLY, before=scene.clear)
 
 
-def edits(bench, scene, commands=APPLY):
-    scene.bring_up_to_date(*map(_tool, commands))
-    return take_turns(bench, scene, commands, before=lambda _: scene.edit())
+def edits(bench, scene, skills=1):
+    scene.bring_up_to_date(*map(_tool, APPLY))
+    return take_turns(bench, scene, APPLY, before=lambda _: scene.edit(skills))
 
 
 def _tool(command):

@@ -152,11 +152,12 @@ class Scene(Shell):
         self.out.joinpath(tool).rename(tempfile.mkdtemp(dir=self.root))
         self.out.joinpath(tool, "tree").mkdir(parents=True)
 
-    def edit(self):
-        """In place, which changes the hard links too. Returns the new text."""
+    def edit(self, skills=1):
+        """In place, which changes the hard links too. Returns the first one's new text."""
         self.edits += 1
-        with (self.root / "p0" / SKILL).open("a") as file:
-            file.write(f"Edit {self.edits}.\n")
+        for number in range(skills):
+            with (self.root / f"p0/skills/skill-{number}/SKILL.md").open("a") as file:
+                file.write(f"Edit {self.edits}.\n")
         return (self.root / "p0" / SKILL).read_text()
 
     def bring_up_to_date(self, *tools):

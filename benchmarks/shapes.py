@@ -5,7 +5,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.commands import APPLY, PLAN, edits, first_applies, take_turns
+from benchmarks.commands import PLAN, edits, first_applies, take_turns
 from benchmarks.result import compare
 from benchmarks.scene import Shell, seed_skills
 from tests.support.provider import Provider
@@ -35,9 +35,9 @@ def _deep(home, files):
 
 def _tree(what, size, bench):
     scene = bench.scene(*size)
-    yield from compare(f"{what}: first apply", first_applies(bench, scene, APPLY))
+    yield from compare(f"{what}: first apply", first_applies(bench, scene))
     yield from compare(f"{what}: plan", take_turns(bench, scene, PLAN))
-    yield from compare(f"{what}: one edit", edits(bench, scene, APPLY))
+    yield from compare(f"{what}: one edit", edits(bench, scene))
 
 
 def claude_state(bench):

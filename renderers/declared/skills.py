@@ -29,14 +29,17 @@ def add(draft: Draft) -> None:
     # By name in lower case, since macOS does not tell the folders' cases apart.
     sources: dict[str, str] = {}
     for path, file in list(draft.files.items()):
-        tree, name, *inner = (*path.split("/"), "")
-        if tree == TREE and name.lower() == MANAGED:
+        tree, _, below = path.partition("/")
+        name, _, inner = below.partition("/")
+        if tree != TREE or name.lower() in sources:
+            continue
+        if name.lower() == MANAGED:
             del draft.files[path]
-            if inner == [_FILE, ""] and isinstance(file.content, str):
+            if inner == _FILE and isinstance(file.content, str):
                 cause = f"the skill in {TREE}/{name} is not staged, as mj's own has that name"
                 draft.report(Rule.ENTRY_SKIPPED, cause, "Rename it.", Place(Path(file.content)))
-        elif tree == TREE and isinstance(file.content, str):
-            sources.setdefault(name.lower(), file.content.removesuffix(path) + f"{TREE}/{name}")
+        elif isinstance(file.content, str):
+            sources[name.lower()] = file.content.removesuffix(path) + f"{TREE}/{name}"
     sources[MANAGED] = "mj itself"
 
     library = draft.around.library
