@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from mj.schema.diagnostics import Place, Rule, fault
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 
 def check_required(required: object, place: Callable[[], Place | None]) -> None:
