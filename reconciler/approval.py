@@ -23,15 +23,19 @@ def with_catalogs(
     survey: Survey, approved: Mapping[str, str], unattended: bool
 ) -> Mapping[str, str]:
     """A provider's new URL gets the key only now. The approval then covers its catalog too."""
-    waiting = {
-        name
+    urls = {
+        name: outcome.draft.needs.catalog.url
         for name, outcome in survey.compile().outcomes.items()
-        if outcome.compiled and outcome.compiled.desired.is_provisional
+        if outcome.facts.unfamiliar_provider and outcome.draft and outcome.draft.needs.catalog
     }
-    if not waiting:
+    if not urls:
         return approved
     check(agreed := survey.plan(unattended=unattended), approved)
-    survey.outcomes |= compile_profiles(survey.project, waiting, Network.AS_NEEDED)
+    # A session that is blocked has shown nobody its URL.
+    shown = {entry.profile for entry in agreed.sessions if entry.compiled}
+    waiting = {name: url for name, url in urls.items() if name in shown}
+    # The sources are read again, and may name yet another URL by now.
+    survey.outcomes |= compile_profiles(survey.project, waiting, Network.FAMILIAR, waiting.items())
     whole = survey.plan(unattended=unattended)
     work = {entry.label: _apart_from_catalog(entry) for entry in agreed.sessions}
     covered = {

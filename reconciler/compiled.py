@@ -1,7 +1,7 @@
 """Compiles profiles, each once however many sessions it has, and fingerprints the result."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -104,8 +104,12 @@ def _attributed(draft: Draft, found: list[Diagnostic]) -> list[Diagnostic]:
 
 
 def compile_profiles(
-    project: Project, names: Iterable[str], network: Network
+    project: Project,
+    names: Iterable[str],
+    network: Network,
+    agreed: Container[tuple[str, str]] = (),
 ) -> dict[str, Outcome]:
+    """`agreed` holds each (profile, URL of a catalog) that counts as familiar, though it is new."""
     config, around = project.config, project.surroundings(online=network is not Network.OFFLINE)
     project.check_commit()
     outcomes, drafts = {}, []
@@ -133,7 +137,7 @@ def compile_profiles(
 
     # Profiles often share their skills.
     seen: dict[str, str] = {}
-    for draft, facts in zip(drafts, gather(project, drafts, network), strict=True):
+    for draft, facts in zip(drafts, gather(project, drafts, network, agreed), strict=True):
         outcome = outcomes[draft.name]
         try:
             if isinstance(facts, Fault):

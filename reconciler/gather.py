@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,6 +12,7 @@ from mj.reconciler import caches
 from mj.reconciler.host import credentials, fingerprints
 from mj.reconciler.programs import find_program
 from mj.reconciler.project import Project
+from mj.reconciler.sites import session_in
 from mj.renderers.draft import Draft
 from mj.renderers.runtimes import pins_of
 from mj.schema.diagnostics import Fault, Rule, fault
@@ -23,19 +24,21 @@ _FETCH_SECONDS = 8
 _FETCH_SECONDS_WITH_CACHE = 2
 
 
-def gather(project: Project, drafts: Sequence[Draft], network: Network) -> list[Facts | Fault]:
+def gather(
+    project: Project, drafts: Sequence[Draft], network: Network, agreed: Container[tuple[str, str]]
+) -> list[Facts | Fault]:
     """Providers are asked side by side."""
     prompts = _codex_prompts(project, [draft for draft in drafts if draft.needs.codex_prompt])
 
     is_wary = network is Network.FAMILIAR or (network is Network.REFRESH and project.is_cautious)
 
     def facts_for(draft: Draft) -> Facts | Fault:
-        facts = Facts(codex_prompt=prompts.get(draft.name))
+        facts, request = Facts(codex_prompt=prompts.get(draft.name)), draft.needs.catalog
         try:
-            if draft.needs.catalog and is_wary:
-                facts.unfamiliar_provider = _has_moved(project, draft, draft.needs.catalog)
-            if draft.needs.catalog and not facts.unfamiliar_provider:
-                facts.catalog = _catalog(project, draft, draft.needs.catalog, network)
+            if request and is_wary and (draft.name, request.url) not in agreed:
+                facts.unfamiliar_provider = _has_moved(project, draft, request)
+            if request and not facts.unfamiliar_provider:
+                facts.catalog = _catalog(project, draft, request, network)
             if draft.needs.login_database:
                 _read_login_database(str(draft.needs.login_database), facts)
         except Fault as failure:
@@ -52,15 +55,17 @@ def gather(project: Project, drafts: Sequence[Draft], network: Network) -> list[
 
 def _cache_name(draft: Draft, request: CatalogRequest) -> str:
     # By profile, because what a provider lists can depend on the key.
-    host_and_path = re.sub(r"//[^/]*@", "//", request.url).partition("?")[0]
+    host_and_path = re.sub(r"//[^/?#\\]*@", "//", request.url).partition("?")[0]
     return f"catalog-{draft.name}+{fingerprints.digest(b'', host_and_path)[:12]}.json"
 
 
 def _has_moved(project: Project, draft: Draft, request: CatalogRequest) -> bool:
-    """Whether the profile is in use, and its provider has never answered at this URL."""
+    """Whether the profile has or takes over a home, and this URL has never answered it."""
     if (project.folder / "cache" / _cache_name(draft, request)).exists():
         return False
-    return any(row.profile == draft.name for row in project.state.sessions().values())
+    own = {one.id for one in project.config.sessions.values() if one.profile == draft.name}
+    rows = project.state.sessions().values()
+    return any(row.profile == draft.name or session_in(row.id) in own for row in rows)
 
 
 def _catalog(project: Project, draft: Draft, request: CatalogRequest, network: Network) -> Any:
