@@ -1,7 +1,6 @@
 """Judges a harness's settings, variables, arguments and version by `[policy]`."""
 
 import re
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import reduce
@@ -14,7 +13,7 @@ from mj.renderers.harnesses.base import Harness
 from mj.schema.declarations import Policy
 from mj.schema.desired import Bound
 from mj.schema.diagnostics import Diagnostic, Rule, fault, not_checked
-from mj.schema.documents import Source, place_in
+from mj.schema.documents import Source, load_toml, place_in
 from mj.schema.masking import Masker
 from mj.schema.values import Table, layer, lookup, table_at, with_value
 
@@ -167,7 +166,7 @@ def with_arguments(form: ChoiceForm, settings: Table, arguments: Sequence[str]) 
 
 def _parsed(text: str) -> Any:
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        return load_toml(f"value = {text}")["value"]
     except (ValueError, RecursionError):
         return text.strip().strip("\"'")
 

@@ -128,7 +128,7 @@ def can_hold(syntax: Syntax, number: float) -> bool:
     return abs(number) <= sys.float_info.max or (syntax == "toml" and isinstance(number, float))
 
 
-def _load_toml(text: str) -> Any:
+def load_toml(text: str) -> Any:
     if text.count(".") >= MAX_DEPTH and re.search(_TOO_MANY_DOTS, text):
         raise RecursionError
     try:
@@ -145,7 +145,7 @@ def _load_toml(text: str) -> Any:
 
 def _loads(text: str, syntax: Syntax) -> Any:
     if syntax == "toml":
-        return _load_toml(text)
+        return load_toml(text)
     try:
         return json.loads(text)
     except ValueError:
@@ -222,7 +222,7 @@ def dump(value: Table, syntax: Syntax, like: Source | None = None) -> bytes:
         from mj.schema.toml_edits import edited
 
         text, old = (like.text, like.value) if like else ("", {})
-        return edited(text, old, value, _load_toml).encode()
+        return edited(text, old, value, load_toml).encode()
     # A lone surrogate, which JavaScript writes freely, goes back out as the escape it came in as.
     text = json.dumps(value, indent=2, ensure_ascii=False, default=str) + "\n"
     return text.encode(errors="backslashreplace")

@@ -1,7 +1,6 @@
 """Sets keys in a user's TOML file, and leaves the rest of its text as it is."""
 
 import codecs
-import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -11,7 +10,7 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import InlineTable
 
 from mj.schema.diagnostics import Rule, fault
-from mj.schema.documents import Source
+from mj.schema.documents import Source, load_toml
 from mj.schema.values import Key, canonical, dotted, with_value
 
 
@@ -25,7 +24,7 @@ def edited(source: Source, values: Mapping[Key, Any]) -> bytes:
 
 def _with_values(source: Source, text: str, values: list[tuple[Key, Any]]) -> str:
     """All at once, since tomlkit is slow. If that goes wrong, each half by itself."""
-    wanted = tomllib.loads(text)
+    wanted = load_toml(text)
     for key, value in values:
         wanted = with_value(wanted, key, value)
     for in_place in (True, False):
@@ -36,7 +35,7 @@ def _with_values(source: Source, text: str, values: list[tuple[Key, Any]]) -> st
             for key, value in left:
                 new = _appended(new, key, value)
             # tomlkit can misplace a key among dotted and split tables, so read its work back.
-            if canonical(tomllib.loads(new)) == canonical(wanted):
+            if canonical(load_toml(new)) == canonical(wanted):
                 return new
     if half := len(values) // 2:
         return _with_values(source, _with_values(source, text, values[:half]), values[half:])
