@@ -29,7 +29,7 @@ _ADDRESS_NAME = r"(?i)url|host|endpoint|proxy"
 _URL = r"://[^\s\"'`)>]{1,4000}"
 # As in the address of a webhook, or of many a hosted MCP server.
 _PATH_TOKEN = r"(?<=\w/)(?=[\w=-]*\d)(?=[\w=-]*[A-Z]|[0-9a-f-]+(?![\w=-]))[\w=-]{24,}"
-_URL_USER = r"(?<=://)[^\s/]{1,2000}(?=@)"
+_URL_USER = r"(?<=://)([^\s/]{1,2000})(@[\w.-]*)"
 _URL_QUERY = r"(://[^\s?#]{1,2000}[?#])[^\s\"'`)>]+"
 _ASSIGNED = rf"""(?ix)(
         (?:{_NAME}|authorization|cookie|[_-](?:key|pat|pass|pwd?|auth)\b)
@@ -43,6 +43,11 @@ _OPTION = r"""(?x)((?<![\w-])(?:
       | (?:-u|--user)[ =]["']?[\w.@-]{1,80}:
     ))(?:"[^"]*"|'[^']*'|[\w-]{1,80}:[ ][^\s"']+|[^\s"']+)"""
 _VARIABLE = r"""^(\s*(?:export \w+=|[A-Z][A-Z0-9]*_[A-Z0-9_]+["']?\s*[:=]\s*))\S.*"""
+
+
+def _mask_users(text: str) -> str:
+    """After `?`, `#` or a backslash, what looks like the host is not where the URL leads."""
+    return re.sub(_URL_USER, lambda at: MASK + ("" if set(at[1]) & set("?#\\") else at[2]), text)
 
 
 def is_credential_name(name: str) -> bool:
@@ -76,7 +81,7 @@ class Masker:
     def text(self, text: str) -> str:
         for secret in self._known:
             text = text.replace(secret, MASK)
-        text = re.sub(_URL_QUERY, rf"\1{MASK}", re.sub(_URL_USER, MASK, text))
+        text = re.sub(_URL_QUERY, rf"\1{MASK}", _mask_users(text))
         text = re.sub(_URL, lambda url: re.sub(_PATH_TOKEN, MASK, url[0]), text)
         text = re.sub(_ASSIGNED, rf"\1{MASK}", re.sub(_TOKEN_SHAPE, MASK, text))
         return re.sub(_OPTION, rf"\1{MASK}", text)
@@ -97,7 +102,7 @@ class Masker:
             return value
         if is_secret_key(key):
             # Whoever approves a new URL has to see where it leads.
-            url = re.sub(_URL_USER, "", str(value)).replace("://@", "://")
+            url = _mask_users(str(value)).replace(f"://{MASK}@", "://")
             site = re.match(_SITE, url)
             is_address = re.search(_ADDRESS_NAME, str(key[-1]))
             if site and is_address:

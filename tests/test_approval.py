@@ -78,3 +78,15 @@ def test_session_that_moves_to_a_new_profile_sends_no_key_before_a_yes(box, prov
     on_terminal(box, "apply", typed="y\n")
     assert [request["path"] for request in provider.requests] == ["/new/models"]
     box.mj("plan", "--check")
+
+
+@pytest.mark.parametrize("mark", ["?", "#", "\\"])
+def test_plan_shows_no_host_that_a_url_does_not_lead_to(box, mark):
+    url = f"https://other.example{mark}@known.example/v1"
+    box.config(f"""
+        [profiles.c]
+        kind = "claude"
+        environment.ANTHROPIC_BASE_URL = '{url}'
+        settings.address = '{url}'
+        """)
+    assert "known.example" not in box.mj("plan").stdout
