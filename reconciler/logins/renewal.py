@@ -60,6 +60,9 @@ def renew(grant: Grant, environ: Mapping[str, str]) -> None:
             if due and (silent := grant.exposed() - copies.keys()):
                 raise _unheard(min(silent))
             if due and current.login and _spend(grant, current, current.login, environ):
+                # The sync could take a reply that changed little for damage, and spare the token.
+                if current.token and grant.store.read_home().token != current.token:
+                    ledger.spent.append(current.token)
                 grant.sync()
                 ledger.suspect, ledger.sent, ledger.renewed_at = None, None, time.time()
                 grant.report.renewed.append(grant.store.slot.home)

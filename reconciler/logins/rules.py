@@ -98,7 +98,8 @@ def decide(ledger: Ledger, home: Held, copies: Mapping[str, Held], *, rotates: b
     if home.login and not rotates:
         rivals.append(home)  # A sign-in in a session is a grant of its own, not a descendant.
     in_force = (held for held in (home, *copies.values()) if held.version == ledger.current)
-    if (earlier := next(in_force, None)) and _may_be_damage(winner, earlier):
+    earlier = next(in_force, None)
+    if earlier and not is_spent(earlier) and _may_be_damage(winner, earlier):
         rivals.append(earlier)
         verdict.doubtful = True
     verdict.losers += {
@@ -170,7 +171,7 @@ def advance(ledger: Ledger, home: Held, copies: Mapping[str, Held], verdict: Ver
             for version, token in replaced
             if token and not verdict.doubtful
             for mark in (version, token)
-            if mark and mark not in (winner.version, winner.token)
+            if mark and mark not in (winner.version, winner.token, *ledger.spent)
         ]
     for path, copy in ledger.copies.items():
         if path in copies:
