@@ -51,6 +51,8 @@ class Grant:
     all_locked: bool = False
     # For a pass that waits for no other host.
     only_here: bool = False
+    # As the last sync found it.
+    contested: bool = False
 
     def within_reach(self) -> list[str]:
         """No host is connected to for the sake of a copy that the command is not about."""
@@ -124,7 +126,7 @@ class Grant:
 
     def _carry_out(self, home: Held, copies: dict[str, Held], verdict: Verdict) -> Held:
         """Returns what the profile's home holds afterwards."""
-        ledger, winner = self.ledger, verdict.winner
+        ledger, winner, self.contested = self.ledger, verdict.winner, verdict.contested
         self._notice_logouts(copies, verdict)
         for held in verdict.losers:
             self._set_aside(held, "another login took its place")
@@ -319,6 +321,8 @@ class Grant:
             session, theirs = session_of(path), _who(copies[path])
             ours = f"is signed in as {_who(home)}" if home.login else "is signed out"
             cause = f"`{session}` signed in as {theirs}, and its profile's home {ours}"
+            if home.token and not copies[path].token and theirs == _who(home):
+                cause = f"`{session}` holds a new login of {theirs}, which has no refresh token"
             remedy = f"Run `mj login --keep home {session}` or `mj login --keep session {session}`."
             self.report.diagnostics.append(Diagnostic(Rule.LOGIN_CONFLICT, cause, remedy, place))
         if self.ledger.suspect and verdict.winner and self.selected - self.leaving:

@@ -35,6 +35,8 @@ def due_at(grant: Grant, home: Held) -> float:
         return _NEVER
     if home.version != ledger.current or home.token == ledger.sent or home.token in ledger.spent:
         return _NEVER
+    if grant.contested:
+        return _NEVER
     if ledger.suspect:
         return ledger.retry_at
     if login.expires_at is None:

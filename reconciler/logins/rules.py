@@ -20,6 +20,8 @@ class Verdict:
     logged_out: bool = False
     # The winner may be a damaged form of the login that it replaces, which can then be put back.
     doubtful: bool = False
+    # A copy that is in conflict may be a renewal all the same, and so have spent the token.
+    contested: bool = False
 
 
 def decide(ledger: Ledger, home: Held, copies: Mapping[str, Held], *, rotates: bool) -> Verdict:
@@ -61,6 +63,7 @@ def decide(ledger: Ledger, home: Held, copies: Mapping[str, Held], *, rotates: b
             # No renewal drops the refresh token or the account.
             if rotates and ((token and not held.token) or (account and not held.account)):
                 verdict.conflicts.add(path)
+                verdict.contested |= held.token != token and copy.synced == home.version
             else:
                 news[path] = held
         elif (

@@ -48,3 +48,26 @@ def test_rotation_with_big_or_odd_json_wins(world, issuer, login):
     world.second.overwrite(world.second.record(new := issuer.rotate(login)) | odd)
     assert codes(world.apply()) == []
     assert world.everywhere(new)
+
+
+@each(Kimi)
+def test_token_that_a_session_in_conflict_may_have_spent_is_not_sent(world, issuer, due):
+    new = issuer.rotate(due)
+    world.second.overwrite(world.second.record(new) | {"access_token": "names-no-account"})
+    world.launch()
+    assert issuer.requests == []
+    assert world.states(None)[1] == "in conflict"
+    world.mj("login", "--keep", "session")
+    assert new.refresh in world.home.path.read_text()
+    assert world.states() == ["signed in"] * 3
+
+
+@each(Muse)
+def test_renewal_goes_on_once_the_home_is_kept(world, issuer, due):
+    record = world.second.record(issuer.sign_in())
+    del record["providers"]["meta"]["refresh_token"]
+    world.second.overwrite(record)
+    assert "has no refresh token" in str(world.mj("status", status=None)["diagnostics"])
+    world.mj("login", "--keep", "home")
+    world.launch()
+    assert (len(issuer.requests), world.everywhere(issuer.latest(due))) == (1, True)
