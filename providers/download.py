@@ -16,6 +16,7 @@ _LEAST_BYTES_A_SECOND = 1024
 
 def download(url: str, path: str) -> None:
     import httpx
+    from socksio import SOCKSError
 
     try:
         # Unencoded, because the hash is that of the file as it is served.
@@ -28,7 +29,7 @@ def download(url: str, path: str) -> None:
                         _save(response, path)
                         return
                     request = response.next_request
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError):
+    except (httpx.HTTPError, httpx.InvalidURL, SOCKSError, ValueError):
         raise Unreachable("the connection failed", sent=True) from None
     raise Unreachable("it is redirected too often", sent=True)
 

@@ -81,6 +81,7 @@ class _Call:
 
     def make(self, method: str, url: str, request: dict[str, Any]) -> None:
         import httpx
+        from socksio import SOCKSError
 
         watched = {"trace": self._before_step}
         try:
@@ -91,7 +92,7 @@ class _Call:
                 self.outcome = self._read(response)
         except (httpx.TimeoutException, _Abandoned):
             pass
-        except (httpx.ConnectError, httpx.ProxyError) as error:
+        except (httpx.ConnectError, httpx.ProxyError, SOCKSError) as error:
             untrusted = "CERTIFICATE" in str(error)
             self.outcome = "its certificate is not trusted" if untrusted else "no connection"
         except (
