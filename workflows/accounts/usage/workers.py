@@ -35,10 +35,17 @@ def in_order(
             with open(writing, "wb") as pipe, suppress(OSError):
                 if not (worker := os.fork()):
                     _serve(map(work, items[number::count]), pipe, pipes)
-                stack.callback(os.waitpid, worker, 0)
-                stack.callback(os.kill, worker, signal.SIGKILL)
+                stack.callback(_end, worker)
         for number, item in enumerate(items):
             yield _received(pipes[number % count], work, item)
+
+
+def _end(worker: int) -> None:
+    # If mj was started with SIGCHLD ignored, a worker that has ended is gone already.
+    with suppress(ChildProcessError, ProcessLookupError):
+        if not os.waitpid(worker, os.WNOHANG)[0]:
+            os.kill(worker, signal.SIGKILL)
+            os.waitpid(worker, 0)
 
 
 def _serve(results: Iterable[Iterable[Piece]], pipe: BinaryIO, inherited: list[BinaryIO]) -> None:
