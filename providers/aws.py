@@ -61,9 +61,9 @@ def session(profile: str | None, region: str | None, timeout: float) -> Iterator
 
 
 def _needs_code(profile: dict[str, Any], profiles: dict[str, Any]) -> bool:
-    """Also if a profile that it takes its credentials from does."""
+    """botocore asks for one only to assume a role: its own, or that of a source profile."""
     for _ in profiles:
-        if "mfa_serial" in profile:
+        if "mfa_serial" in profile and "role_arn" in profile:
             return True
         profile = profiles.get(str(profile.get("source_profile")), {})
     return False

@@ -309,6 +309,12 @@ def test_aws_reply_of_another_shape(aws, provider, body):
 
 def test_no_mfa_code_is_asked_for_a_source_profile(aws, box):
     settings = "[profile a]\nsource_profile = b\nrole_arn = a\n[profile b]\nmfa_serial = c\n"
-    write(box.home / ".aws/config", settings)
+    write(box.home / ".aws/config", settings + "role_arn = b\n")
     with pytest.raises(Failed, match="MFA"):
         sts.own("a", "us-east-1")
+
+
+def test_mfa_device_of_a_profile_that_assumes_no_role_is_no_obstacle(aws, box):
+    keys = "aws_access_key_id = of-b\naws_secret_access_key = made-up\n"
+    write(box.home / ".aws/config", f"[profile b]\nmfa_serial = c\n{keys}")
+    assert b"of-b" in sts.own("b", "us-east-1").document
