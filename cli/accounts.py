@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mj.cli import options, terminal
-from mj.cli.options import ConfigOption, Json, Offline, Sessions, Yes
+from mj.cli.options import ConfigOption, Json, Offline, Yes
 from mj.cli.terminal import Styled
 
 if TYPE_CHECKING:
@@ -22,9 +22,18 @@ class Side(StrEnum):
 
 def login(
     context: typer.Context,
-    sessions: Sessions = None,
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="NAME",
+            autocompletion=options._session_names,
+            show_default=False,
+            help="The profile, if several are enabled. With --keep, sessions; default: all.",
+        ),
+    ] = None,
     profile: Annotated[
-        str | None, typer.Option(metavar="ID", help="Needed if several are enabled.")
+        str | None,
+        typer.Option(metavar="ID", help="The same as NAME. With --keep, only its sessions."),
     ] = None,
     method: Annotated[
         str | None, typer.Option(metavar="ID", help="A login method of the ACP server.")
@@ -45,12 +54,14 @@ def login(
 
     if sum(map(bool, (method, cli, setup_token, keep))) > 1:
         raise typer.BadParameter("--method, --cli, --setup-token and --keep exclude each other")
-    if sessions and not keep:
-        raise typer.BadParameter("sessions are for --keep. To sign in, pass --profile ID")
+    if names and not keep:
+        if len({*names, profile or names[0]}) > 1:
+            raise typer.BadParameter("name one profile to sign in")
+        profile = names[0]
     with options.reporting(as_json):
         project = options.open_project(context, config)
         if keep:
-            _keep(project, sessions or [], profile, keep, as_json)
+            _keep(project, names or [], profile, keep, as_json)
             return
         unwind_when_ended()
         request = Request(profile, method, cli, setup_token)

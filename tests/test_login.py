@@ -169,8 +169,18 @@ def test_what_cannot_sign_in_is_refused(box):
         "": "one of: dsh, keyed, plain.",
     }.items():
         assert said in box.mj("login", *arguments.split(), status=1).stderr
-    for arguments in ("--setup-token --cli", "--method a --cli", "--keep home --cli", "plain"):
+    for arguments in ("--setup-token --cli", "--method a --cli", "--keep home --cli"):
         box.mj("login", *arguments.split(), status=2)
+
+
+def test_profile_can_be_named_without_the_option(world, issuer, login):
+    world.config["profiles"]["other"] = {"kind": "codex"}
+    signs_in(world, "codex", new := issuer.sign_in())
+    assert sign_in(world, "work", "--cli")["profile"] == "work"
+    assert world.everywhere(new)
+    assert "Did you mean `work`?" in world.box.mj("login", "wrok", status=1).stderr
+    for arguments in ("work other", "work --profile other"):
+        assert "name one profile" in world.box.mj("login", *arguments.split(), status=2).stderr
 
 
 def test_setup_token_is_verified_stored_and_never_shown(box):
