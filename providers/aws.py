@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-EXTRA_REMEDY = "Install mj with its `aws` extra, as `mj-reconciler[aws]`."
+EXTRA_REMEDY = "Add the `aws` extra: run `pip install '.[aws]'` in your clone of mj."
 # The text of any other error can quote a signed request, or the output of a credential process.
 _PLAIN = ("AccessDenied", "ValidationError", "MalformedPolicyDocument", "PackedPolicyTooLarge")
 # What a credential process, or a reply of another shape, makes botocore raise.

@@ -24,7 +24,8 @@ _VARIABLES = (
 def missing_extra(name: str) -> tuple[str, str] | None:
     """The cause and the remedy, if the server cannot start."""
     cause = f"the {name} server needs the `mcp` package, which is not installed"
-    return None if find_spec("mcp") else (cause, "Install mj with its extra: mj-reconciler[seats].")
+    remedy = "Add the `seats` extra: run `pip install '.[seats]'` in your clone of mj."
+    return None if find_spec("mcp") else (cause, remedy)
 
 
 def stage(

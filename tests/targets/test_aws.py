@@ -173,7 +173,7 @@ def test_a_refusal_stops_a_launch_and_doctor_sees_it_coming(box, aws):
     assert OWN_SECRET not in report
     assert [asked["RoleSessionName"] for asked in aws.asked] == ["mj-there", "mj-doctor"]
     without = with_prelude("import sys; sys.modules['boto3'] = None")
-    assert "mj-reconciler[aws]" in box.run(*without, "exec", "there", "--", "true", status=1).stderr
+    assert ".[aws]" in box.run(*without, "exec", "there", "--", "true", status=1).stderr
 
 
 def test_run_renews_at_half_life_and_a_refusal_leaves_what_was_issued(aws):

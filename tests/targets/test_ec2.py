@@ -121,4 +121,4 @@ def test_the_aws_profile_is_used(box, cloud):
 
 def test_without_boto3_the_extra_is_named(box, cloud):
     done = box.run(*with_prelude("import sys; sys.modules['boto3'] = None"), "plan", status=1)
-    assert "mj-reconciler[aws]" in done.stderr
+    assert ".[aws]" in done.stderr
