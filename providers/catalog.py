@@ -37,6 +37,8 @@ def fetch_catalog(request: CatalogRequest, seconds: float) -> Table:
             raise CatalogError(f"for a later page, {error}") from None
         if (size := size + len(raw)) > MAX_BYTES:
             raise CatalogError("its pages are over 16 MiB")
+        if lookup(strict_json.decode(raw), shape) == []:
+            break  # The page before it was full, and the last.
         later_shape, page, more = _page(raw)
         if later_shape != shape or page[-1]["id"] == last:
             break  # It does not know `after_id`.

@@ -111,11 +111,12 @@ def test_catalog_is_one_that_any_parser_reads(raw):
         json.dumps(found, allow_nan=False, ensure_ascii=False, indent=1).encode()
 
 
-def test_catalog_is_read_to_its_last_page(box, provider):
+@pytest.mark.parametrize("last", ["c", None], ids=["full", "empty"])
+def test_catalog_is_read_to_its_last_page(box, provider, last):
     def page(request):
         after = request["path"].partition("after_id=")[2]
-        name = {"": "a/1", "a%2F1": "b", "b": "c"}[after]
-        return 200, {"data": [{"id": name}], "has_more": name != "c"}
+        name = {"": "a/1", "a%2F1": "b", "b": "c"}.get(after)
+        return 200, {"data": [{"id": name}] if name else [], "has_more": name != last}
 
     provider.routes["/models"] = page
     on_provider(box, provider)
