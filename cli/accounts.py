@@ -26,7 +26,7 @@ def login(
         list[str] | None,
         typer.Argument(
             metavar="NAME",
-            autocompletion=options._session_names,
+            autocompletion=options.session_names,
             show_default=False,
             help="The profile, if several are enabled. With --keep, sessions; default: all.",
         ),

@@ -72,7 +72,7 @@ def finish(
         raise typer.Exit(1)
 
 
-def _session_names(context: typer.Context, incomplete: str) -> list[str]:
+def session_names(context: typer.Context, incomplete: str) -> list[str]:
     from mj.reconciler.sites import session_in
 
     with suppress(Fault, OSError):
@@ -101,13 +101,13 @@ Sessions = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="SESSION",
-        autocompletion=_session_names,
+        autocompletion=session_names,
         show_default=False,
         help="Default: all.",
     ),
 ]
-OneSession = Annotated[str, typer.Argument(metavar="SESSION", autocompletion=_session_names)]
+OneSession = Annotated[str, typer.Argument(metavar="SESSION", autocompletion=session_names)]
 Candidates = Annotated[
     list[str] | None,
-    typer.Argument(metavar="SESSION", autocompletion=_session_names, help="Several, with --best."),
+    typer.Argument(metavar="SESSION", autocompletion=session_names, help="Several, with --best."),
 ]

@@ -154,12 +154,17 @@ def submodules(root: Path, environ: Mapping[str, str]) -> dict[str, str]:
 
 def read_blobs(root: Path, environ: Mapping[str, str], blobs: Sequence[Blob]) -> Iterator[bytes]:
     """As they are stored: no filter runs, and no line ending is converted."""
+    import tempfile
+
     asked = "".join(f"{blob.name}\n" for blob in blobs).encode()
-    printed, end = output(root, environ, "cat-file", "--batch", stdin=asked), -1
-    for blob in blobs:
-        start = printed.index(b"\n", end + 1) + 1
-        end = start + blob.size
-        yield printed[start:end]
+    # Through a file, so that only one is in memory at a time.
+    with tempfile.TemporaryFile() as printed:
+        output(root, environ, "cat-file", "--batch", stdin=asked, stdout=printed.fileno())
+        printed.seek(0)
+        for blob in blobs:
+            printed.readline()
+            yield printed.read(blob.size)
+            printed.readline()
 
 
 def clone(url: str, folder: Path, environ: Mapping[str, str]) -> None:
@@ -216,9 +221,10 @@ def output(
     environ: Mapping[str, str],
     *arguments: str,
     stdin: bytes = b"",
+    stdout: int = subprocess.PIPE,
     success: tuple[int, ...] = (0,),
 ) -> bytes:
-    done = run(root, environ, *arguments, stdin=stdin)
+    done = run(root, environ, *arguments, stdin=stdin, stdout=stdout)
     if done is None:
         raise fault(Rule.GIT_FAILED, "git is not on PATH, or did not answer", "Install git.")
     if done.returncode not in success:
@@ -232,6 +238,7 @@ def run(
     environ: Mapping[str, str],
     *arguments: str,
     stdin: bytes = b"",
+    stdout: int = subprocess.PIPE,
     protocols: str = "none",
 ) -> subprocess.CompletedProcess[bytes] | None:
     """None if git is missing or too slow. With no `protocols`, not even a partial clone fetches."""
@@ -241,7 +248,8 @@ def run(
             cwd=folder,
             env=_environment(environ, protocols),
             input=stdin,
-            capture_output=True,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
             timeout=60,
         )
     except (OSError, subprocess.TimeoutExpired):

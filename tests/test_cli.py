@@ -8,7 +8,7 @@ import pytest
 
 from mj.schema.version import VERSION
 from tests.support.batch import MANAGED, Batch, load, tree
-from tests.support.sandbox import write
+from tests.support.sandbox import MJ, write
 from tests.support.terminal import on_terminal
 
 
@@ -210,3 +210,10 @@ def test_help_names_no_python_type_and_cuts_no_summary(box):
 )
 def test_word_for_the_harness_is_shown_where_it_belongs(box, words, corrected):
     assert f"mj {corrected} ..." in box.mj(*words.split(), status=2).stderr
+
+
+def test_large_apply_shares_its_work_when_started_with_sigchld_ignored(box, batch):
+    batch.add("many", "grok", home={f"skills/a/{number}": "" for number in range(1100)})
+    batch.declare('[sessions.other]\nprofile = "many"')
+    box.run("bash", "-c", f"trap '' CHLD; exec {MJ} apply --yes")
+    box.mj("plan", "--check")

@@ -48,7 +48,8 @@ def _start(work: Callable[[list[Item]], list[Result]], share: list[Item]) -> Cal
         with open(reading, "rb") as pipe:
             answer = pipe.read()
         if child:
-            os.waitpid(child, 0)
+            with suppress(ChildProcessError):  # mj may have been started with SIGCHLD ignored.
+                os.waitpid(child, 0)
         with suppress(EOFError, ValueError):
             return marshal.loads(answer)
         return None

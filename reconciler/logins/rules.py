@@ -144,7 +144,8 @@ def _may_be_damage(new: Held, old: Held) -> bool:
         tokens = (old.login.access_token, old.login.refresh_token)
         return any(token and token in new.login.access_token for token in tokens)
     is_poorer = not new.token or bool(old.account and not new.account)
-    return is_poorer or new.login.access_token == old.login.access_token
+    is_no_later = new.login.issued <= old.login.issued
+    return is_poorer or (is_no_later and new.login.access_token == old.login.access_token)
 
 
 def _issued(held: Held) -> float:

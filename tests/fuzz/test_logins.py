@@ -16,7 +16,7 @@ from mj.reconciler.project import Project
 from mj.schema.logins import Slot
 from tests.fuzz.json_mutations import capped, mutations, quick
 from tests.logins.conftest import due, form, issuer, login, world  # noqa: F401
-from tests.logins.homes import Claude, Codex, Grok, Kimi, Muse, OpenCode, settled
+from tests.logins.homes import Claude, Codex, Grok, Kimi, Muse, OpenCode, rfc3339, settled
 from tests.logins.world import codes, each
 from tests.support.sandbox import write
 
@@ -87,6 +87,16 @@ def test_login_whose_refresh_token_was_edited_can_be_put_back(world, login, wher
     world.home.overwrite(world.set_aside())
     world.apply()
     assert world.everywhere(login)
+
+
+def test_later_login_with_the_same_access_token_is_a_renewal(world, login):
+    old = world.home.read()
+    renewed = old | {"tokens": old["tokens"] | {"refresh_token": "the-next-one"}}
+    world.home.overwrite(renewed | {"last_refresh": rfc3339(login.issued + 60)})
+    assert codes(world.apply()) == []
+    world.home.overwrite(old)
+    world.apply()
+    assert world.home.read()["tokens"] == renewed["tokens"]
 
 
 @pytest.mark.parametrize("damage", [{"tokens": "gone"}, {"tokens": None, "note": 1}])

@@ -142,7 +142,12 @@ def test_a_child_cannot_write_what_its_parents_sandbox_guards(request, box, prov
     assert [name for name in names if (box.cwd / name).exists()] == ["plain"]
 
 
-def test_a_codex_child_cannot_give_a_claude_parent_hooks_or_servers(box, provider, claude, codex):
+@pytest.mark.parametrize("own", [[], [".mcp.json"]], ids=["none", "an empty one"])
+def test_a_codex_child_cannot_give_a_claude_parent_hooks_or_servers(
+    box, provider, claude, codex, own
+):
+    for name in own:
+        write(box.cwd / name, "")
     codex.configure('approvals_reviewer = "auto_review"')
     declare(box, claude, codex, subagents={"straightforward": {"model": MODELS["codex"]}})
     (box.bin / "mkdir").symlink_to(shutil.which("mkdir"))
@@ -157,7 +162,8 @@ def test_a_codex_child_cannot_give_a_claude_parent_hooks_or_servers(box, provide
 
     provider.follow(script)
     assert "mark-report" in run(box, claude).stdout
-    assert [name for name in names if (box.cwd / name).exists()] == ["plain"]
+    assert [name for name in names if (box.cwd / name).exists()] == ["plain", *own]
+    assert [(box.cwd / name).read_text() for name in own] == [""] * len(own)
 
 
 @pytest.mark.parametrize(

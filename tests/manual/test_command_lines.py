@@ -36,7 +36,7 @@ IN_FULL = {
     **{name: f"{name} work" for name in ("adopt", "explain", "export", "import", "shim")},
     "close": "close spike",
     "close work": "close spike",
-    "login": "login --profile work",
+    "login": "login work",
     "models": "models --yes",
     "diff": "diff HEAD",
     "exec": "exec work -- true",
@@ -45,7 +45,7 @@ IN_FULL = {
 REFUSED = {
     "harness install work": "MJ603",  # There is no npm.
     "lock --update work": "MJ603",
-    "login --profile work": "MJ606",  # Nobody signs in.
+    "login work": "MJ606",  # Nobody signs in.
     "review HEAD": "MJ902",  # The stand-ins cannot review.
 }
 

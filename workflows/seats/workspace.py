@@ -17,17 +17,22 @@ from mj.schema.values import Table, tables
 def holding_places(project: Project, cwd: Path, limits: Limits) -> Iterator[None]:
     """A sandbox shuts a missing path with an empty file, and leaves that there if it is killed."""
     lease = f"{project.folder}/workspaces/{digest(b'', ascii(str(cwd)))[:24]}"
+    # Noted on disk, since the child that ends last may not be the one that started first.
+    notes = {entry: Path(lease, f"missing-{digest(b'', entry)}") for entry in limits.unwritable}
     try:
         with locks.leased(lease):
-            for entry in limits.unwritable:
+            for entry, note in notes.items():
+                if not os.path.lexists(cwd / entry):
+                    note.touch()
                 if entry.endswith("/"):
                     with suppress(OSError):
                         os.mkdir(cwd / entry)
             yield
     finally:
         # To remove one would open it to a child that is still at work.
-        for entry in () if locks.is_running(lease) else limits.unwritable:
+        for entry in () if locks.is_running(lease) else notes:
             with suppress(OSError):
+                notes[entry].unlink()
                 if entry.endswith("/"):
                     os.rmdir(cwd / entry)
                 elif not os.lstat(cwd / entry).st_size:
