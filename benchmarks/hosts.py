@@ -1,6 +1,6 @@
 """Rows for SSH hosts: real sshd on loopback ports, sharing this machine's cores with mj.
 
-Run them alone with `python -m benchmarks.hosts [ROW...]`.
+Run them alone with `python -m benchmarks ssh-first-apply ssh-plan ssh-200`.
 """
 
 import getpass
@@ -17,7 +17,7 @@ from statistics import median
 from types import SimpleNamespace
 
 from benchmarks.result import Result
-from benchmarks.scene import PROGRAMS, TOOLS, Bench, Shell, _tree, login, seed_skills
+from benchmarks.scene import PROGRAMS, TOOLS, Shell, _tree, login, seed_skills
 from tests.targets.sshd import Network
 
 PYINFRA_VERSION = "3.10.0"
@@ -127,7 +127,7 @@ def plan(bench):
         command = [sys.executable, "-c", PASSES, str(bench.repeat)]
         passes = subprocess.run(command, env=fleet.env, capture_output=True, check=True).stdout
     rsync = "rsync -an --delete, side by side", median(theirs.ms for _, theirs in pairs)
-    ms, peak = map(median, zip(*(ours for ours, _ in pairs), strict=True))
+    ms, peak = map(median, zip(*((ours.ms, ours.peak_mb) for ours, _ in pairs), strict=True))
     what = "Plan with nothing to do, 20 SSH hosts of 400 files"
     yield Result(what, ms, peak_mb=peak, beside=rsync, must=2.5)
     later = median(map(float, passes.split()[1:]))
@@ -158,9 +158,3 @@ def many(bench):
 
 
 ROWS = {"ssh-first-apply": first_apply, "ssh-plan": plan, "ssh-200": many}
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix="mj-bench-") as folder:
-        for row in sys.argv[1:] or ROWS:
-            for result in ROWS[row](Bench(Path(folder).resolve(), 3)):
-                print(f"| {' | '.join(result.cells())} |", flush=True)

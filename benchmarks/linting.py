@@ -87,7 +87,8 @@ def declared(bench):
     if not (shell.root / "ruler/.claude" / SKILL).exists():
         sys.exit("ruler did not give Claude Code the skills")
 
-    runs = _in_turn(bench, shell, PLAN, RULESYNC, RULER, LAUNCH, TYPER)
+    # The plan and the launch lie close together, so they take more runs to tell apart.
+    runs = _in_turn(bench, shell, PLAN, RULESYNC, RULER, LAUNCH, TYPER, times=5)
     launches, typer = runs.pop(LAUNCH), runs.pop(TYPER)
     what = "Plan with nothing to do, 3 profiles with a template, 2 servers and 50 skill files"
     yield from compare(what, runs, {RULESYNC: (0.4,), RULER: (None, 1 / 2)})
@@ -96,9 +97,9 @@ def declared(bench):
     yield from compare(what, runs, {"mj plan": (1,), TYPER: (None, 2)})
 
 
-def _in_turn(bench, shell, *commands):
+def _in_turn(bench, shell, *commands, times=1):
     runs = {command: [] for command in commands}
-    for _ in range(bench.repeat):
+    for _ in range(bench.repeat * times):
         for command, earlier in runs.items():
             earlier.append(shell.launch(command) if command == LAUNCH else shell.run(command))
     return runs

@@ -2,13 +2,16 @@
 
 from contextlib import suppress
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from mj.cli import terminal
 from mj.cli.terminal import Styled, id_ranges
-from mj.reconciler.news import News
 from mj.reconciler.plan import SessionPlan
 from mj.schema.diagnostics import Diagnostic, Rule
 from mj.schema.reports import diagnostic_fields
+
+if TYPE_CHECKING:
+    from mj.reconciler.news import News
 
 _NAMED_PATHS = 3
 
@@ -26,7 +29,7 @@ def announce(entry: SessionPlan, diagnostics: list[Diagnostic]) -> None:
     terminal.say(*line, err=True)
 
 
-def afterwards(news: News) -> None:
+def afterwards(news: "News") -> None:
     # The terminal may have been closed, which is no reason to lose the child's status.
     with suppress(OSError):
         terminal.show(([f"mj: {line}"] for s in news.sessions for line in _set_aside(s)), err=True)
@@ -62,7 +65,7 @@ class Log:
         else:
             terminal.say(Styled(f"{now:%Y-%m-%d %H:%M:%S} ", "dim"), Styled(message, colour))
 
-    def news(self, news: News) -> None:
+    def news(self, news: "News") -> None:
         groups: dict[tuple[str, str], list[str]] = {}
         for entry in news.sessions:
             if entry.pending:

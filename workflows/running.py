@@ -5,8 +5,9 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from mj.reconciler import access, guard, launch, risks
 from mj.reconciler.apply import Terms, apply
@@ -15,7 +16,6 @@ from mj.reconciler.host import locks, scan
 from mj.reconciler.host.supervisor import LEASE_DESCRIPTOR
 from mj.reconciler.hosts import Unreachable
 from mj.reconciler.logins.sync import Logins
-from mj.reconciler.news import News
 from mj.reconciler.plan import Plan, SessionPlan
 from mj.reconciler.project import Project
 from mj.reconciler.survey import Survey
@@ -24,12 +24,14 @@ from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
 from mj.schema.facts import Network
 from mj.workflows.sessions import find_session
 
+if TYPE_CHECKING:
+    from mj.reconciler.news import News
+
 # What `--clean-env` keeps of the caller's environment, besides the locale.
 _BASICS = ("HOME", "USER", "LOGNAME", "SHELL", "TERM", "COLORTERM", "LANG", "TZ", "TMPDIR")
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     session: str
     arguments: Sequence[str]
     # True to run the harness with `arguments`, False to run `arguments` themselves.
@@ -41,15 +43,14 @@ class Request:
     clean_env: bool = False
 
 
-@dataclass(frozen=True)
-class Dialogue:
+class Dialogue(NamedTuple):
     """How the person is asked and told."""
 
     # Shown a plan with new hooks, commands or provider URLs. It raises Fault to refuse.
     confirm: Callable[[Plan], None]
     announce: Callable[[SessionPlan, list[Diagnostic]], None]
     # The terminal is the child's while it runs, so news comes after it has ended.
-    tell: Callable[[News], None]
+    tell: Callable[["News"], None]
     on_wait: Callable[[], None]
     on_install: Callable[[str], None] | None = None
 

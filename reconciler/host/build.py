@@ -6,18 +6,20 @@ import errno
 import json
 import os
 import stat
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import groupby
 from typing import Any, TypedDict
 
 from . import safe
-from .fingerprints import Stamp, hasher, stamp
+from .fingerprints import Stamp, hasher, is_telling, stamp
 from .parallel import Result, in_shares
 
 _CACHE_BYTES = 64 << 20
 _CHUNK = 1 << 20
 _WORTH_FORKING = 2000
+_CHANGED = "it changed while it was being copied"
 
 
 class Swap(TypedDict):
@@ -53,17 +55,27 @@ class Contents:
         self._key = key
         self._known = known
         self._room = _CACHE_BYTES
+        # A large one is hashed once, and then held to the stamp that it had.
+        self._verified: dict[str, Stamp] = {}
 
     def pieces(self, fingerprint: str) -> Iterator[bytes]:
         content = self._known[fingerprint]
         if isinstance(content, bytes):
             yield content
             return
-        first, count = b"", 0
+        first, count, now = b"", 0, time.time_ns()
         with safe.closing(os.open(content, os.O_RDONLY | os.O_NONBLOCK)) as source:
+            seen = stamp(os.fstat(source))
+            if self._verified.get(fingerprint) == seen:
+                yield from iter(lambda: os.read(source, _CHUNK), b"")
+                if stamp(os.fstat(source)) != seen:
+                    raise OSError(errno.EAGAIN, _CHANGED, content)
+                return
             for piece in _checked(source, fingerprint, self._key, content):
                 yield piece
                 first, count = first or piece, count + 1
+        if is_telling(seen, now):
+            self._verified[fingerprint] = seen
         if count <= 1 and len(first) <= self._room:
             self._room -= len(first)
             self._known[fingerprint] = first
@@ -75,7 +87,7 @@ def _checked(source: int, fingerprint: str, key: bytes, path: str) -> Iterator[b
         seen.update(piece)
         yield piece
     if not fingerprint.startswith(seen.hexdigest()):
-        raise OSError(errno.EAGAIN, "it changed while it was being copied", path)
+        raise OSError(errno.EAGAIN, _CHANGED, path)
 
 
 class Spool:

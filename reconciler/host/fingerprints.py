@@ -48,6 +48,12 @@ stamp: Callable[[os.stat_result], Stamp] = attrgetter(
 )
 
 
+def is_telling(seen: Stamp, since: int) -> bool:
+    """Whether any change after the time `since` would give the file another stamp."""
+    changed = seen[2]
+    return changed + (CLOCK_TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS) < since
+
+
 class Index:
     """A cache: it may be lost or cut short at any time.
 
@@ -78,9 +84,7 @@ class Index:
         return found
 
     def note(self, name: str, seen: Stamp, fingerprint: str) -> None:
-        changed = seen[2]
-        tick = CLOCK_TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS
-        if changed + tick < self._opened:
+        if is_telling(seen, self._opened):
             self.entries[name] = seen, fingerprint
 
     def save_if_worthwhile(self, names: set[str] | dict[str, str]) -> None:

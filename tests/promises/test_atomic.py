@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import stat
+import time
 
 import pytest
 
@@ -154,3 +155,24 @@ def test_a_file_system_with_neither_exchange_nor_links_is_updated(box):
 
     box.apply(on_write=refuse)
     assert tree(home) == tree(source)
+
+
+@pytest.mark.here_only
+@pytest.mark.parametrize("call", ["open", "write"], ids=["before its copy", "during its copy"])
+def test_a_large_source_that_changes_between_two_sessions_is_not_staged(box, call):
+    files = {"skills/a/large": "a" * (3 << 20)}
+    source, home = profile(box, "codex", files, '[sessions.z]\nprofile = "work"')
+    large, copies = source / "skills/a/large", []
+    time.sleep(0.05)  # Older than a tick of the clock.
+
+    def edit(name, path, *_):
+        copies.extend([path] * (name == "open" and str(path).endswith("/large")))
+        if len(copies) == 2 and name == call:
+            copies.append("edited")
+            before = large.stat()
+            large.write_text("b" * (3 << 20))
+            os.utime(large, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    assert "it changed while it was being copied" in box.apply(on_write=edit, status=1).stderr
+    assert tree(home) == files
+    assert not (box.folder / "homes/z/codex").exists()
