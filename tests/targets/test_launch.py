@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.logins.world import background, with_prelude
+from tests.logins.world import background
 from tests.support.batch import tree, variables
 from tests.support.live import codex_login, read, until
 from tests.support.sandbox import MJ, write
@@ -158,13 +158,7 @@ def test_watch_keeps_its_connection_and_makes_a_new_one_when_it_must(
 def test_a_clean_environment_here_is_that_of_a_login_shell(box, source):
     box.config(PROFILE + 'environment.MINE = { from_env = "SOURCE" }')
     write(box.home / ".profile", f"echo Welcome; PATH={box.root}/from-profile:{box.bin}")
-    clean = """
-        from dataclasses import replace
-        from mj.workflows import running
-        run = running.run
-        running.run = lambda p, request, d: run(p, replace(request, clean_env=True), d)
-    """
     env = {"SHELL": "/bin/sh", "SOURCE": "wanted", "PRIVATE": "mine"}
-    found = variables(box.run(*with_prelude(clean), "exec", "work", "--", "env", env=env).stdout)
+    found = variables(box.mj("exec", "work", "--clean-env", "--", "env", env=env).stdout)
     assert (found["PATH"], found["MINE"]) == (f"{box.root}/from-profile:{box.bin}", "wanted")
     assert not found.keys() & {"SOURCE", "PRIVATE"}
