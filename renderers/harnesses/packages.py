@@ -56,7 +56,7 @@ SOURCES = {
         variables={"DISABLE_AUTOUPDATER": "1", "DISABLE_UPDATES": "1"},
     ),
     "kimi": Source(
-        {"harness": Package("@moonshot-ai/kimi-code", "kimi", "2.11.1")},
+        {"harness": Package("@moonshot-ai/kimi-code", "kimi", "2.12.0")},
         variables={"KIMI_CODE_NO_AUTO_UPDATE": "1"},
     ),
     "grok": Source(variables={"GROK_DISABLE_AUTOUPDATER": "1"}),
