@@ -89,7 +89,7 @@ class State:
         """SQLite keeps no checksums, so damage inside a row shows only here."""
         try:
             yield
-        except (ValueError, TypeError, LookupError, RecursionError):
+        except ValueError, TypeError, LookupError, RecursionError:
             cause = "mj's database holds a damaged row"
             raise fault(Rule.STATE_UNREADABLE, cause, _START_AFRESH, Place(self.path)) from None
 
@@ -100,8 +100,20 @@ class State:
             raise fault(Rule.STATE_UNREADABLE, cause, "Upgrade mj.", Place(self.path))
         return found
 
+    def _exists(self) -> bool:
+        """`Path.exists` would take a database that is out of reach for none at all."""
+        try:
+            self.path.stat()
+        except FileNotFoundError, NotADirectoryError:
+            return False
+        except OSError as error:
+            cause = f"mj's database cannot be reached: {error.strerror}"
+            remedy = "Check the permissions and the links on the way to it."
+            raise fault(Rule.STATE_UNREADABLE, cause, remedy, Place(self.path)) from None
+        return True
+
     def _select(self, *queries: str, since_format: int = 1) -> list[list[Any]]:
-        if self.path.exists():
+        if self._exists():
             with self._open() as database:
                 database.execute("begin")
                 if self._format(database) >= since_format:
@@ -112,7 +124,7 @@ class State:
         return any(self._select("select 1", since_format=FORMAT))
 
     def migrate(self) -> None:
-        if not self.path.exists():
+        if not self._exists():
             self.path.touch(0o600)
         with self._open() as database:
             if self._format(database) < FORMAT:
