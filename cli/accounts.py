@@ -72,7 +72,7 @@ def login(
     options.finish(result.diagnostics, fields if as_json else None)
 
 
-def _outcome(result: "Result") -> str:
+def _outcome(result: Result) -> str:
     if result.token_file:
         state = "is stored" if result.changed else "is unchanged"
         return f"The setup token {state} in {result.token_file}. Sessions get it when they start."
@@ -83,7 +83,7 @@ def _outcome(result: "Result") -> str:
 
 
 def _keep(
-    project: "Project", sessions: list[str], profile: str | None, side: Side, as_json: bool
+    project: Project, sessions: list[str], profile: str | None, side: Side, as_json: bool
 ) -> None:
     from mj.workflows.sessions import keep_login
 
@@ -142,7 +142,7 @@ def models(
     )
 
 
-def _show(listing: "Listing", model: str | None, unrestricted: bool, *, heading: bool) -> None:
+def _show(listing: Listing, model: str | None, unrestricted: bool, *, heading: bool) -> None:
     assert listing.offer
     choices, current = listing.models(unrestricted=unrestricted), listing.offer.model
     width, indent = max((len(one.value) for one in choices), default=0), "  " * heading
@@ -161,7 +161,7 @@ def _show(listing: "Listing", model: str | None, unrestricted: bool, *, heading:
 _CURRENT = Styled(" (current)", "dim")
 
 
-def _fields(listing: "Listing", model: str | None, unrestricted: bool) -> dict[str, object]:
+def _fields(listing: Listing, model: str | None, unrestricted: bool) -> dict[str, object]:
     offer = listing.offer
     return {
         "profile": listing.name,

@@ -155,10 +155,10 @@ def explain(
     options.finish(diagnostics, dict(fields) if as_json else None)
 
 
-def _value_lines(one: "Explained") -> list[Line]:
+def _value_lines(one: Explained) -> list[Line]:
     from mj.cli.plan_view import value_text
 
-    def source(origin: "Origin") -> str:
+    def source(origin: Origin) -> str:
         place = Place(Path(origin.file), origin.line) if origin.file else None
         return f"{origin.layer}: {place}" if place else origin.layer
 

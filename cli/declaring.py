@@ -40,7 +40,7 @@ def lock(
     options.finish([], {"pins": moved} if as_json else None)
 
 
-def _pin_lines(pin: "Moved") -> Iterator[Line]:
+def _pin_lines(pin: Moved) -> Iterator[Line]:
     from mj.cli.plan_view import SIGNS
 
     sides = [_spelt(side) for side in (pin.before, pin.after) if side]

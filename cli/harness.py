@@ -63,7 +63,7 @@ def install(
     options.finish(diagnostics, {"programs": rows} if as_json else None)
 
 
-def _show(rows: "list[Program]") -> None:
+def _show(rows: list[Program]) -> None:
     terminal.show_table(
         ("PROFILE", "PROGRAM", "FROM", "PINNED", "TESTED", "PATH"),
         [

@@ -79,7 +79,7 @@ def history(
     options.finish([], {"history": events} if as_json else None)
 
 
-def _event_lines(event: "Event") -> Iterator[Line]:
+def _event_lines(event: Event) -> Iterator[Line]:
     commit, dirty, _ = (event.git_commit or "").partition("-dirty")
     source = f"  from {commit[:12]}{' with uncommitted changes' if dirty else ''}" if commit else ""
     yield [Styled(event.at, "bold"), f"  mj {event.command}", Styled(source, "dim")]

@@ -29,7 +29,7 @@ def announce(entry: SessionPlan, diagnostics: list[Diagnostic]) -> None:
     terminal.say(*line, err=True)
 
 
-def afterwards(news: "News") -> None:
+def afterwards(news: News) -> None:
     # The terminal may have been closed, which is no reason to lose the child's status.
     with suppress(OSError):
         terminal.show(([f"mj: {line}"] for s in news.sessions for line in _set_aside(s)), err=True)
@@ -65,7 +65,7 @@ class Log:
         else:
             terminal.say(Styled(f"{now:%Y-%m-%d %H:%M:%S} ", "dim"), Styled(message, colour))
 
-    def news(self, news: "News") -> None:
+    def news(self, news: News) -> None:
         groups: dict[tuple[str, str], list[str]] = {}
         for entry in news.sessions:
             if entry.pending:

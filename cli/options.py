@@ -16,9 +16,7 @@ if TYPE_CHECKING:
     from mj.schema.facts import Network
 
 
-def open_project(
-    context: typer.Context, config: Path | None, *, editing: bool = False
-) -> "Project":
+def open_project(context: typer.Context, config: Path | None, *, editing: bool = False) -> Project:
     from mj.reconciler.project import Project
 
     return Project.open(config_path(context, config), os.environ, editing=editing)
@@ -29,7 +27,7 @@ def config_path(context: typer.Context, config: Path | None) -> Path | None:
     return Path(given) if given else None
 
 
-def network(offline: bool, refresh: bool, *, familiar: bool = False) -> "Network":
+def network(offline: bool, refresh: bool, *, familiar: bool = False) -> Network:
     from mj.schema.facts import Network
 
     if offline and refresh:

@@ -56,7 +56,7 @@ def quota(
     options.finish(diagnostics, {"profiles": rows, "providers": summaries} if as_json else None)
 
 
-def choose(project: "Project", names: list[str], network: "Network") -> str:
+def choose(project: Project, names: list[str], network: Network) -> str:
     from mj.cli.quota_view import share
     from mj.workflows.accounts.quota import best
 

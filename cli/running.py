@@ -93,7 +93,7 @@ def execute(
         _launch(options.open_project(context, config), request)
 
 
-def _check_directory(project: "Project", name: str) -> None:
+def _check_directory(project: Project, name: str) -> None:
     from mj.workflows.directories import other_accounts
 
     if bound := other_accounts(project, name, Path.cwd()):
@@ -103,14 +103,14 @@ def _check_directory(project: "Project", name: str) -> None:
         )
 
 
-def _launch(project: "Project", request: "Request") -> None:
+def _launch(project: Project, request: Request) -> None:
     from mj.cli import news
     from mj.reconciler.launch import Offer
     from mj.schema.diagnostics import Fault
     from mj.schema.facts import Network
     from mj.workflows.running import Dialogue, run
 
-    def confirm(plan: "Plan") -> None:
+    def confirm(plan: Plan) -> None:
         from mj.cli.plan_view import draw
         from mj.reconciler.describe import describe
 
@@ -126,7 +126,7 @@ def _launch(project: "Project", request: "Request") -> None:
 
     dialogue = Dialogue(confirm, news.announce, news.afterwards, terminal.waiting, tell)
 
-    def start(project: "Project") -> int:
+    def start(project: Project) -> int:
         if not request.acp:
             return run(project, request, dialogue)
         from mj.workflows.accounts.servers import serve

@@ -85,7 +85,7 @@ def review(
     )
 
 
-def _show(result: "Review") -> None:
+def _show(result: Review) -> None:
     for finding in result.findings:
         terminal.say(Styled(finding.heading(), "bold"))
         terminal.show(["  ", line] for line in finding.detail.splitlines())

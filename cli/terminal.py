@@ -25,7 +25,7 @@ class Styled(NamedTuple):
     style: str
 
 
-Line = Sequence[str | Styled]
+type Line = Sequence[str | Styled]
 
 
 def printable(text: str) -> str:

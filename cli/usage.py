@@ -95,7 +95,7 @@ def usage(
     )
 
 
-def _show_table(found: "Report") -> None:
+def _show_table(found: Report) -> None:
     if not found.rows:
         terminal.say("No usage is recorded.")
         return
@@ -103,7 +103,7 @@ def _show_table(found: "Report") -> None:
     titles = ("INPUT", "CACHE READ", "CACHE WRITE", "OUTPUT", "COST")
     figures = [titles, *map(_figures, (*found.rows, found.total))]
     widths = [max(map(len, column)) for column in zip(*figures, strict=True)]
-    header, *body, total = ([*map(str.rjust, row, widths)] for row in figures)
+    header, *body, total = ([*map(str.rjust, row, widths, strict=True)] for row in figures)
     lines: list[terminal.Line] = [
         [*(getattr(row, name) for name in names), *cells]
         for row, cells in zip(found.rows, body, strict=True)
@@ -114,7 +114,7 @@ def _show_table(found: "Report") -> None:
         terminal.say("+ at least this much: some usage is incomplete or has no price.", err=True)
 
 
-def _figures(row: "Row") -> tuple[str, ...]:
+def _figures(row: Row) -> tuple[str, ...]:
     tokens = (row.input_tokens, row.cache_read_tokens, row.cache_write_tokens, row.output_tokens)
     if row.cost_usd is None:
         cost = "unpriced"
@@ -123,7 +123,7 @@ def _figures(row: "Row") -> tuple[str, ...]:
     return *(f"{count:,}" for count in tokens), cost + "+" * row.partial
 
 
-def _show_csv(found: "Report") -> None:
+def _show_csv(found: Report) -> None:
     import csv
 
     writer = csv.writer(sys.stdout, lineterminator="\n")

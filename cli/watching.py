@@ -85,7 +85,7 @@ def watch(
     raise typer.Exit(status)
 
 
-def _next(inbox: "SimpleQueue[News | int]") -> "News | int":
+def _next(inbox: SimpleQueue[News | int]) -> News | int:
     while True:
         # A signal that comes just before the wait does not end it, and its handler would never run.
         with suppress(Empty):

@@ -58,7 +58,7 @@ class Reply:
 
 @dataclass
 class Session:
-    agent: "Agent"
+    agent: Agent
     id: str
     # The reply that opened it, kept up to date.
     state: Table

@@ -29,12 +29,12 @@ def download(url: str, path: str) -> None:
                         _save(response, path)
                         return
                     request = response.next_request
-    except (httpx.HTTPError, httpx.InvalidURL, SOCKSError, ValueError):
+    except httpx.HTTPError, httpx.InvalidURL, SOCKSError, ValueError:
         raise Unreachable("the connection failed", sent=True) from None
     raise Unreachable("it is redirected too often", sent=True)
 
 
-def _save(response: "httpx.Response", path: str) -> None:
+def _save(response: httpx.Response, path: str) -> None:
     if not response.is_success:
         raise Unreachable(f"HTTP {response.status_code}", sent=True)
     announced, started = int(response.headers.get("Content-Length", 0)), time.monotonic()

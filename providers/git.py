@@ -252,7 +252,7 @@ def run(
             stderr=subprocess.PIPE,
             timeout=60,
         )
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError, subprocess.TimeoutExpired:
         return None
 
 

@@ -35,14 +35,14 @@ _LOADING = threading.Lock()
 
 
 @cache
-def _certificates() -> "SSLContext":
+def _certificates() -> SSLContext:
     """Loading them costs more than a request does, so it is done once."""
     import httpx
 
     return httpx.create_ssl_context()
 
 
-def client(headers: dict[str, str], seconds: float) -> "httpx.Client":
+def client(headers: dict[str, str], seconds: float) -> httpx.Client:
     import httpx
 
     try:
@@ -50,7 +50,7 @@ def client(headers: dict[str, str], seconds: float) -> "httpx.Client":
             trusted = _certificates()
         headers = {"User-Agent": f"mj/{VERSION}", **headers}
         return httpx.Client(headers=headers, timeout=seconds, verify=trusted)
-    except (ImportError, OSError, ValueError, httpx.InvalidURL):
+    except ImportError, OSError, ValueError, httpx.InvalidURL:
         raise Unreachable("the proxy or certificate settings are unusable", sent=False) from None
 
 
@@ -72,7 +72,7 @@ def exchange(method: str, url: str, seconds: float, **request: Any) -> Reply:
 class _Call:
     """Once it is abandoned, a request that has not left yet never does."""
 
-    def __init__(self, opened: "httpx.Client") -> None:
+    def __init__(self, opened: httpx.Client) -> None:
         self._client = opened
         self.deciding = threading.Lock()
         self.sent = self.abandoned = False
@@ -90,7 +90,7 @@ class _Call:
                 self._client.stream(method, url, extensions=watched, **request) as response,
             ):
                 self.outcome = self._read(response)
-        except (httpx.TimeoutException, _Abandoned):
+        except httpx.TimeoutException, _Abandoned:
             pass
         except (httpx.ConnectError, httpx.ProxyError, SOCKSError) as error:
             untrusted = "CERTIFICATE" in str(error)
@@ -104,7 +104,7 @@ class _Call:
             # Headers are checked just after the step that sends them has begun.
             self.sent &= not isinstance(error, httpx.LocalProtocolError)
             self.outcome = "its URL, key or headers are not valid in HTTP"
-        except (httpx.HTTPError, OSError, zlib.error):
+        except httpx.HTTPError, OSError, zlib.error:
             self.outcome = "the connection broke"
 
     def _before_step(self, step: str, about: dict[str, Any]) -> None:
@@ -115,7 +115,7 @@ class _Call:
                     raise _Abandoned
                 self.sent = True
 
-    def _read(self, response: "httpx.Response") -> Reply | str:
+    def _read(self, response: httpx.Response) -> Reply | str:
         """httpx would inflate each piece whole, and as many times over as the reply says."""
         body = bytearray()
         for chunk in response.iter_raw():

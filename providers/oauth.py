@@ -39,7 +39,7 @@ def request_tokens(request: TokenRequest, final_statuses: Container[int]) -> Tab
         raise NotRenewed(str(failure), Fate.UNKNOWN if failure.sent else Fate.UNSPENT) from None
     try:
         answer = json.loads(reply.body)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         answer = None
     if reply.status < 300:
         if (usable := _usable(table_at(answer))).keys() & {"access_token", "refresh_token"}:
@@ -83,7 +83,7 @@ def run_renewal(command: RenewalCommand, environ: Mapping[str, str]) -> None:
             # Out of reach of Ctrl-C, which would lose the new token.
             start_new_session=True,
         )
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise NotRenewed(f"`{name}` could not be started", Fate.UNSPENT) from None
     except subprocess.TimeoutExpired:
         raise NotRenewed(f"`{name}` did not finish", Fate.UNKNOWN) from None

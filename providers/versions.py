@@ -18,7 +18,7 @@ def printed_by(argv: list[str], search_path: str, seconds: float, *home_variable
                 timeout=seconds,
                 check=True,
             ).stdout
-        except (OSError, subprocess.SubprocessError):
+        except OSError, subprocess.SubprocessError:
             return b""
 
 

@@ -45,7 +45,7 @@ class Holder:
     place: Place | None
 
     @classmethod
-    def of(cls, project: Project, entry: SessionPlan) -> "Holder | None":
+    def of(cls, project: Project, entry: SessionPlan) -> Holder | None:
         if not entry.compiled or not (grant := entry.compiled.desired.declared.get(AWS_GRANT)):
             return None
         access = aws_access(project.config, entry.compiled.desired, entry.target)
@@ -58,7 +58,7 @@ def is_applied(project: Project, home: HomeId, name: str, grant: str) -> bool:
     return row is not None and row.applied[-1].environment.get(name) == digest(project.key, grant)
 
 
-def issue(access: AwsAccess, session: str, place: Place | None) -> "Issued":
+def issue(access: AwsAccess, session: str, place: Place | None) -> Issued:
     from mj.providers import aws, sts
 
     what = "this machine's AWS credentials could not be read"

@@ -14,7 +14,7 @@ _MAX_BYTES = 6 * safe.MAX_READ
 def read(project: Project, name: str) -> Table:
     try:
         entry = json.loads(safe.read(f"{project.folder}/cache", name, _MAX_BYTES) or b"")
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return {}
     return entry if isinstance(entry, dict) else {}
 

@@ -64,10 +64,10 @@ class Outcome:
     skipped_because: str | None = None
     draft: Draft | None = None
     facts: Facts = field(default_factory=Facts)
-    _placed: dict[Placement, "Outcome"] = field(default_factory=dict)
+    _placed: dict[Placement, Outcome] = field(default_factory=dict)
     _too_old: list[Diagnostic] | None = None
 
-    def placed(self, placement: Placement, project: Project) -> "Outcome":
+    def placed(self, placement: Placement, project: Project) -> Outcome:
         """This machine's harness counts only for its own sessions. Another is judged at launch."""
         target = project.config.targets.get(placement.target)
         if self.compiled and self.draft and target and target.is_local:
@@ -78,7 +78,7 @@ class Outcome:
                 return Outcome(None, self.diagnostics + self._too_old, draft=self.draft)
         return self._rendered(placement, project)
 
-    def _rendered(self, placement: Placement, project: Project) -> "Outcome":
+    def _rendered(self, placement: Placement, project: Project) -> Outcome:
         """For a session that is not like the profile's own. Equal results are shared."""
         # `localhost` too can be declared as a container.
         is_plain = not targets.is_unconstrained(project.config, placement.target)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from mj.reconciler.host import conversations
-from mj.reconciler.hosts import Host, Result, unwrap
+from mj.reconciler.hosts import Host, unwrap
 
 _BYTES_A_CALL = 8 << 20
 
@@ -20,7 +20,7 @@ class Folder(NamedTuple):
     root: str
     name: str
 
-    def each(
+    def each[Result](
         self, function: Callable[..., Result], calls: Sequence[tuple[Any, ...]]
     ) -> list[Result]:
         """Each call starts with a path inside the folder."""

@@ -132,7 +132,7 @@ def line_diff(
     extension = os.path.splitext(path)[1]
     try:
         old, new = (_lines(raw or b"", extension, masker) for raw in (read_old(), file.read()))
-    except (OSError, ValueError, Fault):
+    except OSError, ValueError, Fault:
         return []
     lines = list(unified_diff(old, new, lineterm="", n=2))[2:]
     if extension in _STRUCTURED:

@@ -4,11 +4,7 @@ import errno
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import Any, TypeVar, TypeVarTuple
-
-Result = TypeVar("Result")
-Item = TypeVar("Item")
-Arguments = TypeVarTuple("Arguments")
+from typing import Any
 
 _MAX_THREADS = 64
 
@@ -28,17 +24,19 @@ class Host:
     # Whether a call would be answered without connecting first.
     is_at_hand = True
 
-    def each(
+    def each[Result](
         self, function: Callable[..., Result], calls: Sequence[tuple[Any, ...]]
     ) -> Iterator[Result | OSError]:
         """Many calls in one round trip. Here each is made only when its result is taken."""
         return (attempt(function, *arguments) for arguments in calls)
 
-    def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+    def call[Result, *Arguments](
+        self, function: Callable[[*Arguments], Result], *arguments: *Arguments
+    ) -> Result:
         (result,) = self.each(function, [arguments])
         return unwrap(result)
 
-    def hold(
+    def hold[Result, *Arguments](
         self,
         function: Callable[[*Arguments], AbstractContextManager[Result]],
         *arguments: *Arguments,
@@ -46,7 +44,7 @@ class Host:
         """Enter a context there. Its value serves only as an argument of calls."""
         return function(*arguments)
 
-    def as_many(self, results: list[Item], asked: Sequence[object]) -> list[Item]:
+    def as_many[Item](self, results: list[Item], asked: Sequence[object]) -> list[Item]:
         """For a reply that has to hold one result for each thing asked."""
         return results
 
@@ -66,20 +64,24 @@ class Host:
 HERE = Host()
 
 
-def attempt(function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result | OSError:
+def attempt[Result, *Arguments](
+    function: Callable[[*Arguments], Result], *arguments: *Arguments
+) -> Result | OSError:
     try:
         return function(*arguments)
     except OSError as error:
         return error
 
 
-def unwrap(result: Result | OSError) -> Result:
+def unwrap[Result](result: Result | OSError) -> Result:
     if isinstance(result, OSError):
         raise result
     return result
 
 
-def side_by_side(work: Callable[[Host], Result], hosts: Iterable[Host]) -> dict[Host, Result]:
+def side_by_side[Result](
+    work: Callable[[Host], Result], hosts: Iterable[Host]
+) -> dict[Host, Result]:
     """This machine's share stays on the calling thread. Ctrl-C does not wait for the others."""
     every = list(dict.fromkeys(hosts))
     waiting = [host for host in reversed(every) if not host.is_local]

@@ -151,7 +151,7 @@ def import_logins_at(
                 timeout=60,
                 check=True,
             )
-        except (OSError, subprocess.SubprocessError):
+        except OSError, subprocess.SubprocessError:
             cause = f"`{' '.join(harness.import_command)}` failed, so the session has no logins"
             raise fault(Rule.CANNOT_LAUNCH, cause, f"Upgrade {harness.title}.") from None
         credentials.absorb_waiting_rows(root, database)

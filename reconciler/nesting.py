@@ -29,7 +29,7 @@ def outside(environ: Mapping[str, str]) -> tuple[dict[str, str], frozenset[str]]
         noted = json.loads(environ[_RECORD])
         restored = {**environ, **noted["replaced"], _RECORD: None}
         exported = frozenset(noted["exported"])
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         return dict(environ), frozenset()
     return {name: value for name, value in restored.items() if isinstance(value, str)}, exported
 

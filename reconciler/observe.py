@@ -40,7 +40,8 @@ def observe(project: Project, homes: _Homes) -> Iterator[scan.Found | OSError]:
         except OSError as error:
             return iter([error] * len(share))
         wanted = [(a[0], list(c.desired.documents)) for a, (_, c) in zip(asked, share, strict=True)]
-        return map(_with_documents, found, wanted, host.each(scan.read_documents, wanted))
+        documents = host.each(scan.read_documents, wanted)
+        return map(_with_documents, found, wanted, documents, strict=True)
 
     answers = side_by_side(ask, shares)
     return (next(answers[project.sites.host(entry.site)]) for entry, _ in homes)

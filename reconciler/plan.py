@@ -13,7 +13,7 @@ from mj.schema.diagnostics import Diagnostic, has_errors
 from mj.schema.documents import Source
 from mj.schema.values import Table
 
-Action = Literal["create", "update", "retire", "none", "skipped", "blocked"]
+type Action = Literal["create", "update", "retire", "none", "skipped", "blocked"]
 
 
 class Change(NamedTuple):

@@ -44,7 +44,7 @@ class Project:
     @classmethod
     def open(
         cls, config: Path | None, environ: Mapping[str, str], *, editing: bool = False
-    ) -> "Project":
+    ) -> Project:
         """With `editing`, the config need not be a signed commit, as long as nothing compiles."""
         outside, _ = nesting.outside(environ)
         path = locations.find_config(config, outside)
@@ -54,7 +54,7 @@ class Project:
         return project
 
     @classmethod
-    def of(cls, config: Config, environ: Mapping[str, str]) -> "Project":
+    def of(cls, config: Config, environ: Mapping[str, str]) -> Project:
         environ, outer_secrets = nesting.outside(environ)
         data = locations.data_dir(environ)
         if home := staged_home_around(data):
@@ -62,11 +62,11 @@ class Project:
             raise fault(Rule.OVERLAP, cause, "Set MJ_DATA_DIR to a folder outside it.")
         return cls(config, environ, data, outer_secrets)
 
-    def as_reviewed(self) -> "Project":
+    def as_reviewed(self) -> Project:
         """For the commands whose job it is to take up what the config says now."""
         return replace(self, is_cautious=False)
 
-    def reopen(self) -> "Project":
+    def reopen(self) -> Project:
         config = loader.load(self.config.path, self.config.user_home)
         project = replace(self, config=config)
         project.check_commit()

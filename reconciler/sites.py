@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mj.reconciler.host import safe
 from mj.reconciler.host.fingerprints import digest, hasher
-from mj.reconciler.hosts import HERE, Host, Result, Unreachable, attempt, side_by_side
+from mj.reconciler.hosts import HERE, Host, Unreachable, attempt, side_by_side
 from mj.reconciler.state import HomeId
 from mj.schema.diagnostics import Diagnostic, Rule
 from mj.schema.targets import RemoteMachine, machine_model
@@ -63,7 +63,7 @@ class Connections:
         self._hosts: dict[object, list[SshHost]] = {}
         self._lock = threading.Lock()
 
-    def to(self, route: Route, environ: Mapping[str, str]) -> "SshHost":
+    def to(self, route: Route, environ: Mapping[str, str]) -> SshHost:
         from mj.reconciler.ssh.remote import SshHost
 
         with self._lock:
@@ -89,7 +89,7 @@ class _Unknown(Host):
 
 
 class Sites:
-    def __init__(self, project: "Project") -> None:
+    def __init__(self, project: Project) -> None:
         self._project = project
         # Per user, like the list of a login's copies.
         self._routes = f"{project.user_folder}/sites"
@@ -172,7 +172,7 @@ class Sites:
             self._hosts[site] = host
         return self._hosts[site]
 
-    def remote(self, site: str) -> "SshHost":
+    def remote(self, site: str) -> SshHost:
         """Connected. Raises Unreachable."""
         from mj.reconciler.ssh.remote import SshHost
 
@@ -217,10 +217,12 @@ class Sites:
         path = self.last_known_path(address)
         return self.host(site_in(address)).shown(path) if path else address
 
-    def call(self, function: Callable[..., Result], address: str, *arguments: Any) -> Result:
+    def call[Result](
+        self, function: Callable[..., Result], address: str, *arguments: Any
+    ) -> Result:
         return self.host(site_in(address)).call(function, self.path(address), *arguments)
 
-    def each(
+    def each[Result](
         self, function: Callable[..., Result], calls: Sequence[tuple[Any, ...]], addresses: int = 1
     ) -> list[Result | OSError]:
         """One round trip for each host. A call's first arguments are addresses on one site."""

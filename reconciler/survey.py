@@ -42,7 +42,7 @@ class Survey:
     def selection(self) -> Selection:
         return Selection(self._config, self.project.state.sessions(), self.names, self.new)
 
-    def compile(self) -> "Survey":
+    def compile(self) -> Survey:
         selection = self.selection()
         selection.check_names()
         wanted = selection.wanted()

@@ -3,10 +3,8 @@
 import errno
 import hashlib
 import os
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib import import_module
 from typing import BinaryIO
 
 from mj.reconciler.host import records
@@ -14,7 +12,6 @@ from mj.reconciler.host.records import Stamp
 from mj.renderers.harnesses.records.base import Records
 
 _SAMPLE = 1 << 12
-_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 
 
 def find(home: str, layout: Records) -> dict[str, Stamp | None]:
@@ -69,11 +66,11 @@ class Bookmark:
 
 def _unpacked(file: BinaryIO) -> Iterator[tuple[bytes, int]]:
     try:
-        zstd = import_module(_ZSTD)
-    except ImportError:
-        raise OSError(errno.ENOTSUP, f"this Python lacks {_ZSTD}") from None
+        from compression import zstd
+    except ImportError:  # It is left out of a Python that was built without libzstd.
+        raise OSError(errno.ENOTSUP, "this Python lacks compression.zstd") from None
     try:
         with zstd.open(file) as unpacked:
             yield from records.lines(unpacked)
-    except (zstd.ZstdError, EOFError):
+    except zstd.ZstdError, EOFError:
         raise OSError(errno.EIO, "its compressed data is damaged") from None

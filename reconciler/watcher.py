@@ -96,7 +96,7 @@ class Watcher:
                 force_polling=False,
             ):
                 yield {path for _, path in batch}
-        except (OSError, RuntimeError, ValueError):
+        except OSError, RuntimeError, ValueError:
             # The kernel's limits have run out, or a folder has gone or has a name that is no text.
             if not (gone := {folder for folder in folders if not os.path.isdir(folder)}):
                 self._on_polling()

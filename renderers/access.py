@@ -23,7 +23,7 @@ class AwsAccess:
     region: str | None
 
     @classmethod
-    def of(cls, profile: Profile, variables: Mapping[str, str]) -> "AwsAccess":
+    def of(cls, profile: Profile, variables: Mapping[str, str]) -> AwsAccess:
         region = variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION")
         return cls(profile.aws, variables.get("AWS_PROFILE"), region)
 

@@ -12,8 +12,9 @@ from mj.renderers.library import Book, Fetch, Library
 from mj.renderers.repository import Repository
 from mj.renderers.sources import Walker
 from mj.schema import documents
-from mj.schema.bundles import Entry, S
+from mj.schema.bundles import Entry
 from mj.schema.config import Config
+from mj.schema.declarations import Scoped
 from mj.schema.desired import STAGED_HOME, Document, File, KeyRules, Policy
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, not_checked
 from mj.schema.documents import Source, Syntax
@@ -103,7 +104,7 @@ class Draft:
         # Whether a layer could not be read, so that what seems to be missing may not be.
         self.partial = ("profiles", name) in around.config.broken
 
-    def copy(self) -> "Draft":
+    def copy(self) -> Draft:
         other = copy(self)
         vars(other).update(
             {k: copy(v) for k, v in vars(self).items() if type(v) in (dict, list, set)}
@@ -130,7 +131,7 @@ class Draft:
         except Fault as failure:
             self.diagnostics += failure.diagnostics
 
-    def declared_as(self, model: type[S]) -> list[tuple[Book, Entry, S]]:
+    def declared_as[S: Scoped](self, model: type[S]) -> list[tuple[Book, Entry, S]]:
         return [(b, e, e.model) for b, e in self.declarations if isinstance(e.model, model)]
 
     def report_missing(

@@ -10,7 +10,7 @@ import yaml
 
 from mj.schema.documents import MAX_DEPTH
 
-Repair = Callable[[str], str]
+type Repair = Callable[[str], str]
 
 # The file's line 1 is `---`, and YAML counts from 0.
 _FIRST_LINE = 2
@@ -43,7 +43,7 @@ class FrontMatter:
     def is_tagged(self, key: str) -> bool:
         return (self.fields[key].tag or "").startswith("!")
 
-    def table(self, key: str) -> "FrontMatter | None":
+    def table(self, key: str) -> FrontMatter | None:
         node = self.fields.get(key)
         return _from_node(self.source, node) if isinstance(node, yaml.MappingNode) else None
 

@@ -17,7 +17,7 @@ from mj.schema.locations import CONFIG_FILE, LOCK_FILE
 from mj.schema.values import Key, dotted, table_at
 
 # From a URL and its pin to a folder that holds the pinned files.
-Fetch = Callable[[str, Pin], Path]
+type Fetch = Callable[[str, Pin], Path]
 
 
 class Spot(NamedTuple):

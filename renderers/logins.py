@@ -88,7 +88,7 @@ def timestamp(value: Any) -> float | None:
     try:
         moment = datetime.fromisoformat(value)
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return None
 
 
@@ -96,7 +96,7 @@ def claims(token: Any) -> Table:
     """A JWT's claims, unverified: they only tell accounts and ages apart."""
     try:
         return load_record(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
-    except (AttributeError, IndexError, ValueError):
+    except AttributeError, IndexError, ValueError:
         return {}
 
 

@@ -167,7 +167,7 @@ def with_arguments(form: ChoiceForm, settings: Table, arguments: Sequence[str]) 
 def _parsed(text: str) -> Any:
     try:
         return load_toml(f"value = {text}")["value"]
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text.strip().strip("\"'")
 
 

@@ -7,7 +7,7 @@ that ends in `!` is required. Keys that a dict does not list always pass.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from mj.renderers.draft import Draft
 from mj.schema.diagnostics import Place, Rule
@@ -21,9 +21,7 @@ class Kind:
     holds: Callable[[Any], object]
 
 
-Shape: TypeAlias = (
-    "Kind | tuple[str, ...] | list[Shape] | dict[str, Shape] | Callable[[Any], Shape]"
-)
+type Shape = Kind | tuple[str, ...] | list[Shape] | dict[str, Shape] | Callable[[Any], Shape]
 
 ANY = Kind("any value", lambda _: True)
 STRING = Kind('a string, in "quotes"', lambda value: isinstance(value, str))

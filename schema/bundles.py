@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from mj.schema import lockfile
 from mj.schema.declarations import (
@@ -31,8 +31,6 @@ SECTIONS: dict[str, type[Scoped]] = {
     "include": Include,
 }
 _PERSONAL = ("profiles", "sessions", "machines", "targets", "include", "git", "default_profile")
-
-S = TypeVar("S", bound=Scoped)
 
 
 class Shared(Model):
@@ -77,7 +75,7 @@ class Bundle:
     entries: list[Entry] = field(default_factory=list)
 
     @classmethod
-    def of(cls, layers: list[Source], merged: Table, profiles: Collection[str] | None) -> "Bundle":
+    def of(cls, layers: list[Source], merged: Table, profiles: Collection[str] | None) -> Bundle:
         """`profiles` is None for an included config, which cannot know their names."""
         bundle = cls(layers, table_at(merged, "vars"))
         for section, model in SECTIONS.items():
@@ -90,7 +88,7 @@ class Bundle:
         return bundle
 
     @classmethod
-    def included(cls, source: Source) -> "Bundle":
+    def included(cls, source: Source) -> Bundle:
         check_required(source.value.get("requires_mj"), lambda: source.place("requires_mj"))
         for key in filter(source.value.__contains__, _PERSONAL):
             cause = f"a config that is included cannot have `{key}`"
@@ -111,7 +109,7 @@ class Bundle:
         was_read = "lock" in vars(self)
         return was_read and lockfile.read(self.folder).text != self.lock.text
 
-    def of_type(self, model: type[S]) -> Iterator[tuple[Entry, S]]:
+    def of_type[S: Scoped](self, model: type[S]) -> Iterator[tuple[Entry, S]]:
         return ((entry, entry.model) for entry in self.entries if isinstance(entry.model, model))
 
     def pin(self, key: Key, source: Fetched) -> Pin | None:

@@ -15,7 +15,7 @@ from mj.schema.values import Key, Table
 # Stands for a session's own home, so that a profile is compiled once for all its sessions.
 STAGED_HOME = "/\0staged-home"
 
-Verb = Literal["create", "update", "delete"]
+type Verb = Literal["create", "update", "delete"]
 
 
 class Policy(StrEnum):

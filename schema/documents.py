@@ -18,7 +18,7 @@ from typing import Any, Literal
 from mj.schema.diagnostics import Fault, Place, Rule, fault, line_and_column
 from mj.schema.values import ABSENT, Key, Location, Table, lookup, scalars_in, table_at
 
-Syntax = Literal["toml", "json", "jsonc"]
+type Syntax = Literal["toml", "json", "jsonc"]
 
 MAX_BYTES = 16 << 20
 MAX_DEPTH = 100
@@ -41,7 +41,7 @@ class Source:
     value: Table
     prefix: Key = ()
 
-    def within(self, *key: str) -> "Source":
+    def within(self, *key: str) -> Source:
         return replace(self, value=table_at(self.value, *key), prefix=self.prefix + key)
 
     def place(self, *key: str | int) -> Place:
@@ -82,7 +82,7 @@ def read_bytes(path: Path) -> bytes | None:
                 return raw
         cause = f"{path.name} is {size:,} bytes; the limit is 16 MiB"
         raise fault(Rule.LIMIT, cause, "Make the file smaller.", Place(path))
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except OSError as error:
         raise unreadable(path, error) from None
@@ -111,7 +111,7 @@ def parse(raw: bytes, syntax: Syntax, path: Path) -> Source:
         cause = f"{path.name} nests deeper than the limit of {MAX_DEPTH} levels"
         raise fault(Rule.LIMIT, cause, "Flatten the value.", Place(path)) from None
     except ValueError as error:
-        raise _syntax_fault(text, syntax, path, str(error)) from None
+        raise _syntax_fault(text, syntax, path, error) from None
     if not isinstance(value, dict):
         cause = f"{path.name} must hold one JSON object"
         raise fault(Rule.INVALID_VALUE, cause, "Put the content in `{ }`.", Place(path, 1, 1))
@@ -135,7 +135,7 @@ def load_toml(text: str) -> Any:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         # Codex reads TOML 1.1, which tomllib does not before Python 3.15.
-        if str(error).startswith(_PERHAPS_NEWER_TOML):
+        if error.msg.startswith(_PERHAPS_NEWER_TOML):
             import tomlkit
 
             with suppress(tomlkit.exceptions.TOMLKitError):
@@ -177,17 +177,19 @@ def numbers_in(value: Any) -> list[float]:
     raise RecursionError
 
 
-def _syntax_fault(text: str, syntax: Syntax, path: Path, message: str) -> Fault:
-    if found := re.search(r"line (\d+),? column (\d+)\)?( \(char \d+\))?$", message):
-        line, column = int(found[1]), int(found[2])
-    elif found := re.search(r"near (\d+)", message):
-        line, column = line_and_column(text[: max(int(found[1]) - 1, 0)])
-    else:
-        line, column = line_and_column(text.rstrip())
+def _where_it_broke(text: str, error: ValueError) -> tuple[int, int]:
+    """The line and column of a parser's error. A file that ends too soon is blamed at its end."""
+    if isinstance(error, tomllib.TOMLDecodeError | json.JSONDecodeError):
+        if error.pos < len(error.doc):
+            return error.lineno, error.colno
+    elif found := re.search(r"near (\d+)", str(error)):  # pyjson5's wording.
+        return line_and_column(text[: max(int(found[1]) - 1, 0)])
+    return line_and_column(text.rstrip())
+
+
+def _syntax_fault(text: str, syntax: Syntax, path: Path, error: ValueError) -> Fault:
+    line, column = _where_it_broke(text, error)
     lines = text.split("\n")
-    before = "\n".join([*lines[: line - 1], lines[line - 1][: column - 1]])
-    if syntax == "json" and text[len(before) :][:1] in ("}", "]") and before.rstrip().endswith(","):
-        line, column = line_and_column(before.rstrip()[:-1])
     written = lines[line - 1].strip()
     if re.search("[\u201c\u201d\u2018\u2019]", written):
         remedy = 'Replace the curly quotes with straight ones (").'
@@ -199,7 +201,7 @@ def _syntax_fault(text: str, syntax: Syntax, path: Path, message: str) -> Fault:
         remedy = "Remove the Markdown fence that was pasted with it."
     elif written.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         remedy = "Resolve the merge conflict."
-    elif message.startswith(("Cannot overwrite", "Cannot declare", "Duplicate")):
+    elif str(error).startswith(("Cannot overwrite", "Cannot declare", "Duplicate")):
         remedy = "This key or table is defined twice; remove one."
     elif "\\" in written:
         remedy = "Check the quotes on this line, and write a backslash in a string as \\\\."

@@ -104,7 +104,7 @@ class _JsonValue:
         self.offset, self._node = offset, node
 
     @cached_property
-    def members(self) -> "dict[str | int, _JsonValue]":
+    def members(self) -> dict[str | int, _JsonValue]:
         """Of a key that is written twice, the last, which is the one that counts."""
         found: dict[str | int, _JsonValue] = {}
         for index, child in enumerate(_children(self._node)):

@@ -51,7 +51,7 @@ CodexProfileName = Annotated[
 def _is_json_object(text: str) -> bool:
     try:
         return isinstance(json.loads(text), dict)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
 
 

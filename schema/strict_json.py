@@ -11,5 +11,5 @@ def decode(raw: bytes | str) -> Any:
     try:
         value = json.loads(raw if isinstance(raw, str) else raw.decode("utf-8-sig"))
         return value if all(can_hold("json", number) for number in numbers_in(value)) else None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None

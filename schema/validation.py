@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails, PydanticCustomError
@@ -25,9 +25,6 @@ class Model(BaseModel):
     model_config = ConfigDict(
         strict=True, extra="forbid", frozen=True, defer_build=True, protected_namespaces=()
     )
-
-
-M = TypeVar("M", bound=Model)
 
 
 def invalid(problem: str, remedy: str, key: str = "") -> PydanticCustomError:
@@ -70,7 +67,7 @@ class Invalid(Fault):
         self.keys = keys
 
 
-def validate(model: type[M], value: Any, at: Key, layers: Sequence[Source]) -> M:
+def validate[M: Model](model: type[M], value: Any, at: Key, layers: Sequence[Source]) -> M:
     """`value`, which lies at `at` in the config, as a `model`."""
     try:
         return model.model_validate(value)
@@ -80,7 +77,7 @@ def validate(model: type[M], value: Any, at: Key, layers: Sequence[Source]) -> M
         raise Invalid(found, keys) from None
 
 
-def salvage(
+def salvage[M: Model](
     model: type[M], table: Any, at: Key, layers: Sequence[Source]
 ) -> tuple[M | None, list[Diagnostic]]:
     """What is left of a table without its bad keys, so that the faults behind them show too."""

@@ -9,9 +9,9 @@ from typing import Any
 from deepmerge.merger import Merger
 
 Table = dict[str, Any]
-Key = tuple[str, ...]
+type Key = tuple[str, ...]
 # A key with array indexes, as needed to point into a file.
-Location = tuple[str | int, ...]
+type Location = tuple[str | int, ...]
 
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "ABSENT"})()
 

@@ -2,10 +2,9 @@
 
 import json
 import sqlite3
-import sys
 import uuid
+from compression import zstd
 from contextlib import closing
-from importlib import import_module
 
 import pytest
 
@@ -147,7 +146,6 @@ def test_codex_rollout_that_is_live_and_archived_counts_once(box, codex):
 
 
 def test_codex_compressed_rollout_counts_once_and_a_damaged_one_is_named(box, codex):
-    zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
     plain = codex("a", thread("a"), count(1), count(2))
     write(plain.with_suffix(".jsonl.zst"), zstd.compress(plain.read_bytes()))
     only = write(plain.with_name("rollout-b.jsonl.zst"), zstd.compress(jsonl(response(1))))

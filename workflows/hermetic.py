@@ -35,7 +35,7 @@ class Checkout:
     failure: Sequence[Diagnostic] = ()
 
     @classmethod
-    def around(cls, config: Path, environ: Mapping[str, str]) -> "Checkout":
+    def around(cls, config: Path, environ: Mapping[str, str]) -> Checkout:
         if (root := git.work_tree(config.parent)) is None:
             return cls(config.parent, environ, None)
         try:

@@ -46,7 +46,7 @@ def recent(project: Project, names: Sequence[str], limit: int) -> list[Event]:
                 _Event.model_validate(vars(shown), strict=True)
             if len(found) == limit:
                 break
-    except (ValueError, TypeError, LookupError, RecursionError):
+    except ValueError, TypeError, LookupError, RecursionError:
         cause = "an entry of the history is damaged"
         remedy = "Ask for fewer with `-n`. Planning and applying do not need it."
         raise fault(Rule.STATE_UNREADABLE, cause, remedy, Place(project.state.path)) from None

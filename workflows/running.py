@@ -50,7 +50,7 @@ class Dialogue(NamedTuple):
     confirm: Callable[[Plan], None]
     announce: Callable[[SessionPlan, list[Diagnostic]], None]
     # The terminal is the child's while it runs, so news comes after it has ended.
-    tell: Callable[["News"], None]
+    tell: Callable[[News], None]
     on_wait: Callable[[], None]
     on_install: Callable[[str], None] | None = None
 

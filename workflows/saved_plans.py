@@ -48,7 +48,7 @@ def load(path: Path, project: Project) -> Saved:
         is_whole = content.pop("seal", None) == _seal(project, content)
     except OSError as error:
         raise documents.unreadable(path, error) from None
-    except (ValueError, RecursionError, Fault):
+    except ValueError, RecursionError, Fault:
         raise fault(Rule.SYNTAX, f"{path.name} is not a plan", _REMEDY, Place(path)) from None
     here = os.path.realpath(project.config.path), project.config.top.project
     if content.get("format") != FORMAT or (saved.config, saved.project) != here:

@@ -28,7 +28,7 @@ class Secret:
     reveal: Callable[[], str]
 
     @classmethod
-    def of(cls, text: str) -> "Secret":
+    def of(cls, text: str) -> Secret:
         return cls(text, lambda: text)
 
 

@@ -7,6 +7,7 @@ import os
 import stat
 import time
 from collections.abc import Iterator
+from io import BufferedIOBase
 from typing import Any, BinaryIO
 
 from . import safe
@@ -72,7 +73,7 @@ def open_file(root: str, path: str) -> BinaryIO:
     return open(descriptor, "rb", buffering=_BUFFER)
 
 
-def lines(file: BinaryIO) -> Iterator[tuple[bytes, int]]:
+def lines(file: BinaryIO | BufferedIOBase) -> Iterator[tuple[bytes, int]]:
     """Each line from the file's position, with its length: 0 for one that has not ended yet.
 
     Of a line longer than MAX_LINE, only the start is returned.

@@ -76,7 +76,7 @@ class Shelf:
             if stored.pop("format") == FORMAT:
                 copies = {home: Copy(**copy) for home, copy in stored["copies"].items()}
                 return Ledger(**stored | {"slot": Slot(**stored["slot"]), "copies": copies})
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        except ValueError, LookupError, TypeError, AttributeError, RecursionError:
             pass
         cause = "mj's record of a login is damaged, or comes from a newer mj"
         remedy = "Upgrade mj, or move the file away. It holds no login itself."

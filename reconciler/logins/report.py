@@ -7,7 +7,7 @@ from typing import Literal
 from mj.schema.desired import Verb
 from mj.schema.diagnostics import Diagnostic, Rule
 
-Condition = Literal[
+type Condition = Literal[
     "signed in", "signed out", "expired", "suspect", "in conflict", "API key", "cannot inspect"
 ]
 

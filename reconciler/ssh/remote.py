@@ -10,7 +10,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, cast
 
 from mj.reconciler.host import credentials, serve, staging
-from mj.reconciler.hosts import Arguments, Host, Item, Result, Unreachable
+from mj.reconciler.hosts import Host, Unreachable
 from mj.reconciler.programs import find_program
 from mj.reconciler.ssh import replies
 from mj.schema.targets import Ec2Machine, RemoteMachine, SshMachine
@@ -142,7 +142,7 @@ class SshHost(Host):
             raise self._fail(*failure.args) from None
         return address
 
-    def each(
+    def each[Result](
         self, function: Callable[..., Result], calls: Sequence[tuple[Any, ...]]
     ) -> Iterator[Result | OSError]:
         results: list[Result | OSError] = []
@@ -158,7 +158,7 @@ class SshHost(Host):
 
     def _ask(
         self,
-        link: "Link",
+        link: Link,
         function: Callable[..., object],
         calls: Sequence[tuple[Any, ...]],
         if_garbled: tuple[str, str],
@@ -180,7 +180,7 @@ class SshHost(Host):
         return results
 
     @contextmanager
-    def hold(
+    def hold[Result, *Arguments](
         self,
         function: Callable[[*Arguments], AbstractContextManager[Result]],
         *arguments: *Arguments,
@@ -194,7 +194,7 @@ class SshHost(Host):
             with suppress(OSError):
                 self.call(serve.leave, held.number)
 
-    def as_many(self, results: list[Item], asked: Sequence[object]) -> list[Item]:
+    def as_many[Item](self, results: list[Item], asked: Sequence[object]) -> list[Item]:
         if len(results) != len(asked):
             raise self._fail(*_GARBLED)
         return results

@@ -1,6 +1,7 @@
 """Reads a host's reply, and holds it to the return type of the function that was called.
 
-pydantic would do, but before Python 3.12 it refuses the standard library's TypedDict.
+Strict pydantic takes an array for a tuple only in its own JSON parser, and that refuses the lone
+surrogates that stand for the bytes of a file name.
 """
 
 import base64
@@ -9,7 +10,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from types import NoneType, UnionType
+from types import NoneType
 from typing import Any, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 from mj.reconciler.host.safe import Failure
@@ -56,7 +57,7 @@ def _conform(value: Any, kind: Any) -> Any:
     if type(value) is kind and kind in (int, float) and abs(value) < 2**64:
         return value
     origin, parts = get_origin(kind), get_args(kind)
-    if origin in (Union, UnionType):
+    if origin is Union:
         for part in parts:
             with suppress(ValueError):
                 return _conform(value, part)

@@ -1,11 +1,10 @@
 """Searching and reading conversations."""
 
 import json
-from importlib import import_module
+from compression import zstd
 
 import pytest
 
-from mj.reconciler import transcripts
 from mj.reconciler.project import Project
 from mj.workflows.seats.memory import history, indexing
 from mj.workflows.seats.memory.caller import Caller
@@ -129,7 +128,7 @@ def test_old_codex_rollout_keeps_its_id_when_archived_and_compressed(box):
     with serving(box.env, "work", box.cwd) as memory:
         before = memory.get_session_brief(id=f"work/{thread}")
         assert (before["title"], before["first_files"]) == ("walrus", ["/src/a.py"])
-        packed = import_module(transcripts._ZSTD).compress(path.read_bytes())
+        packed = zstd.compress(path.read_bytes())
         archived = write(root / f"archived_sessions/{path.name}.zst", packed)
         path.unlink()
         assert memory.get_session_brief(id=f"work/{thread}") == before

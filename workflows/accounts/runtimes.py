@@ -113,7 +113,7 @@ class _Section:
         try:
             tree = validate(Tree, {"node_modules": found}, (), []).node_modules
             version = (spec := tree[package.name].package).rpartition("@")[2]
-        except (Fault, KeyError):
+        except Fault, KeyError:
             cause = f"the registry gives no SHA-512 for a part of {package.name}@{wanted}"
             remedy = "Pin another version, or use a registry that gives `integrity` hashes."
             raise fault(Rule.NO_RUNTIME, cause, remedy, place()) from None

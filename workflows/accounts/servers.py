@@ -25,7 +25,7 @@ from mj.schema.profiles import LOCALHOST
 from mj.workflows.running import Request
 
 # Puts a question to the person. False if the answer is no, or there is nobody to ask.
-Agrees = Callable[[str], bool]
+type Agrees = Callable[[str], bool]
 
 
 def nobody_agrees(question: str) -> bool:

@@ -44,7 +44,7 @@ class Origin:
     column: int | None = None
 
     @classmethod
-    def at(cls, layer: str, place: Place | None) -> "Origin":
+    def at(cls, layer: str, place: Place | None) -> Origin:
         return cls(layer, str(place.file), place.line, place.column) if place else cls(layer)
 
 

@@ -40,7 +40,7 @@ def add_profile(
     report.add(f"{check}.catalog", f"Models of {name}", _models(draft, offered, current), listed)
 
 
-def _last_probed(draft: Draft) -> "Offer | None":
+def _last_probed(draft: Draft) -> Offer | None:
     """What `mj models` found for these very settings. Doctor itself starts no agent."""
     from mj.reconciler.project import Project
     from mj.workflows.accounts.models import cache

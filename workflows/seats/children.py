@@ -106,7 +106,7 @@ class Bench:
         cwd: Path,
         seats: Sequence[str],
         network: Network = Network.FAMILIAR,
-    ) -> "Bench":
+    ) -> Bench:
         roster = bind(project, network, cwd, parent, seats)
         if not parent:
             return cls(project, cwd, network, roster, None, Limits())

@@ -127,7 +127,7 @@ def _run_for_harness(work: Coroutine[Any, Any, Decision]) -> Decision:
 def _parsed(payload: bytes) -> Table:
     try:
         return table_at(json.loads(payload))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         remedy = "Leave this command to the harness."
         raise fault(Rule.SYNTAX, "the hook's input is not JSON", remedy) from None
 

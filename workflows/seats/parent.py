@@ -38,7 +38,7 @@ class Parent:
     home: HomeId
 
     @classmethod
-    def of(cls, project: Project, environ: Mapping[str, str]) -> "Parent | None":
+    def of(cls, project: Project, environ: Mapping[str, str]) -> Parent | None:
         """None outside any of the project's sessions. Raises Fault inside a child."""
         name = environ.get("MJ_SESSION_ID")
         wanted = Selection(project.config, project.state.sessions(), (), None).wanted()
@@ -51,7 +51,7 @@ class Parent:
         return cls(project, session, HomeId(session.id, profile.kind))
 
     @classmethod
-    def required(cls, project: Project, environ: Mapping[str, str]) -> "Parent":
+    def required(cls, project: Project, environ: Mapping[str, str]) -> Parent:
         if parent := cls.of(project, environ):
             return parent
         cause = "this is for a harness to start, inside a session of the config"

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
@@ -60,9 +60,6 @@ class _Verdict(BaseModel):
 
 class _Verdicts(BaseModel):
     verdicts: list[_Verdict]
-
-
-Answer = TypeVar("Answer", _Findings, _Lanes, _Verdicts)
 
 
 @dataclass
@@ -208,13 +205,13 @@ def _listed(found: Sequence[Finding]) -> str:
     return json.dumps([{"id": n, **one.model_dump()} for n, one in enumerate(found, 1)], indent=1)
 
 
-async def _answer(child: Child, said: str, shape: type[Answer]) -> Answer:
+async def _answer[Answer: BaseModel](child: Child, said: str, shape: type[Answer]) -> Answer:
     if answer := _parsed(said, shape) or _parsed(await child.ask(prompts.AGAIN), shape):
         return answer
     raise Failed(f"`{child.seated.row.profile}` gave no answer in the form that was asked for")
 
 
-def _parsed(said: str, shape: type[Answer]) -> Answer | None:
+def _parsed[Answer: BaseModel](said: str, shape: type[Answer]) -> Answer | None:
     """The last object that starts with the shape's key, whatever prose stands around it."""
     (key,) = shape.model_fields
     starts = [found.start() for found in re.finditer(rf'(\{{\s*)?"{key}"\s*:', said)]

@@ -89,7 +89,7 @@ def bind(
     project: Project,
     network: Network,
     cwd: Path,
-    asking: "Parent | None",
+    asking: Parent | None,
     only: Collection[str] | None = None,
 ) -> Roster:
     """`asking` is the session whose work it is, and whose policy then holds for every seat."""

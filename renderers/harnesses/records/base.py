@@ -67,7 +67,7 @@ class Tally(NamedTuple):
     tokens: Tokens
 
 
-Finding = Request | Mark | Tally
+type Finding = Request | Mark | Tally
 
 
 class Setup(NamedTuple):

@@ -29,7 +29,7 @@ class Caller:
         groups = [one for each in self.settings for one in tables(each, "hooks", TOOL_STARTS)]
         try:
             return {t for t in tools for one in groups if re.search(one.get("matcher") or "", t)}
-        except (re.error, TypeError):
+        except re.error, TypeError:
             # Such as "*", which stands for all.
             return set(tools)
 

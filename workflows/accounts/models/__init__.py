@@ -61,7 +61,7 @@ class Listing:
 @dataclass(frozen=True)
 class _Question:
     listing: Listing
-    prepare: "Prepare"
+    prepare: Prepare
     settings: str
     source: str
     # None for a custom server.
@@ -220,7 +220,7 @@ def _digest(project: Project, program: str | None, *parts: object) -> str:
     return digest(project.key, canonical([version, *parts]))
 
 
-def _take(project: Project, question: _Question, answer: "Offer | Failure") -> None:
+def _take(project: Project, question: _Question, answer: Offer | Failure) -> None:
     listing, earlier = question.listing, question.listing.offer
     listing.login_methods = answer.login_methods or listing.login_methods
     if isinstance(answer, Offer):

@@ -18,7 +18,7 @@ _SECONDS = 30
 _AT_ONCE = 8
 
 # Makes what the agent needs in a scratch folder, and returns its command and environment.
-Prepare = Callable[[Path], tuple[list[str], dict[str, str]]]
+type Prepare = Callable[[Path], tuple[list[str], dict[str, str]]]
 
 
 @dataclass(frozen=True)

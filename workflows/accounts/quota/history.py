@@ -18,8 +18,8 @@ class Series:
     profile: str
     # None for the line of a profile's failures.
     label: str | None
-    times: "array[int]" = field(default_factory=lambda: array("q"))
-    shares: "array[int]" = field(default_factory=lambda: array("b"))
+    times: array[int] = field(default_factory=lambda: array("q"))
+    shares: array[int] = field(default_factory=lambda: array("b"))
 
     def columns(self, first: int, last: int, width: int) -> list[int | None]:
         """For each equal span of time, its lowest share, or None if it has no sample."""

@@ -41,7 +41,7 @@ class Source:
         }
 
     @classmethod
-    def of(cls, project: Project, name: str, recorded: Iterable[Recorded]) -> "Source | None":
+    def of(cls, project: Project, name: str, recorded: Iterable[Recorded]) -> Source | None:
         """None for a profile that is not in use on this machine. Raises Fault if it is blocked."""
         config, around = project.config, project.surroundings()
         if errors := [d for d in config.diagnostics.get(("profiles", name), []) if d.is_error]:

@@ -40,9 +40,9 @@ _STALE = "update tallies set stale = true where conversation = ?"
 FILE = "replace into files values (?, ?, ?, ?, ?, ?, ?)"
 _BATCH = 5000
 
-Values = tuple[object, ...]
+type Values = tuple[object, ...]
 # Statements, each with the rows for it.
-Batch = dict[str, list[Values]]
+type Batch = dict[str, list[Values]]
 
 
 def path_of(project: Project) -> Path:

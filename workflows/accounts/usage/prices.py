@@ -71,7 +71,7 @@ class _Tariff:
     """One model's prices. Within a period and a tier they are linear, so the library, which takes
     longer over a request than reading its record does, is asked once for each of those."""
 
-    def __init__(self, model: "ModelInfo") -> None:
+    def __init__(self, model: ModelInfo) -> None:
         self._model = model
         # By the identity of a period's prices: where its tiers start, and the rates of each.
         self._periods: dict[int, tuple[list[int], list[_Rates]]] = {}
@@ -86,7 +86,7 @@ class _Tariff:
         return rates[bisect_left(starts, whole_input)]
 
 
-def _rates(prices: "ModelPrice", whole_input: int) -> _Rates:
+def _rates(prices: ModelPrice, whole_input: int) -> _Rates:
     """Of the tier that `whole_input` is in: what each further token adds."""
     from genai_prices import Usage
 

@@ -6,23 +6,20 @@ import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from typing import BinaryIO, TypeVar
-
-Item = TypeVar("Item")
-Piece = TypeVar("Piece")
+from typing import BinaryIO
 
 # More would only wait for the one that stores.
 _MAX_WORKERS = 4
 
 
-def in_order(
+def in_order[Item, Piece](
     work: Callable[[Item], Iterable[Piece]], items: Sequence[Item]
 ) -> Iterator[Iterator[Piece]]:
     """The pieces of each item. If a worker dies, its items are done here, from their start.
 
     A full pipe holds a worker back, so memory does not grow with the job, as it would in a pool.
     """
-    count = min(os.cpu_count() or 1, _MAX_WORKERS, len(items))
+    count = min(os.process_cpu_count() or 1, _MAX_WORKERS, len(items))
     # A fork beside other threads can inherit a lock that nobody will release.
     if count < 2 or threading.active_count() > 1:
         yield from (iter(work(item)) for item in items)
@@ -48,7 +45,9 @@ def _end(worker: int) -> None:
             os.waitpid(worker, 0)
 
 
-def _serve(results: Iterable[Iterable[Piece]], pipe: BinaryIO, inherited: list[BinaryIO]) -> None:
+def _serve[Piece](
+    results: Iterable[Iterable[Piece]], pipe: BinaryIO, inherited: list[BinaryIO]
+) -> None:
     try:
         # So that the pipes break, and the workers end, if the parent is killed.
         for other in inherited:
@@ -62,10 +61,10 @@ def _serve(results: Iterable[Iterable[Piece]], pipe: BinaryIO, inherited: list[B
         os._exit(0)
 
 
-def _received(
+def _received[Item, Piece](
     pipe: BinaryIO, work: Callable[[Item], Iterable[Piece]], item: Item
 ) -> Iterator[Piece]:
     try:
         yield from iter(lambda: pickle.load(pipe), None)
-    except (EOFError, pickle.UnpicklingError):
+    except EOFError, pickle.UnpicklingError:
         yield from work(item)

@@ -43,12 +43,12 @@ class Caller:
         environ: Mapping[str, str],
         folder: Path,
         staged_for: str | None = None,
-    ) -> "Caller":
+    ) -> Caller:
         session = environ.get("MJ_SESSION_ID", "")
         profile = staged_for or profile_of(project, session)
         return cls(project, session, profile, folder, environ).again()
 
-    def again(self) -> "Caller":
+    def again(self) -> Caller:
         """By the config as it is now, so that taking a share back needs no restart."""
         caller = replace(self, project=self.project.reopen())
         if profile_of(caller.project, self.session) != self.profile:
