@@ -12,8 +12,9 @@ import subprocess
 from tests.doctor.support import BOM, TOKEN, custom, git, install, sign_in, skill
 from tests.support.batch import Batch, fill
 from tests.support.live import read, until
+from tests.support.paths import MJ
 from tests.support.provider import Provider
-from tests.support.sandbox import MJ, write
+from tests.support.sandbox import write
 
 SCENES = {}
 ONE = '[profiles.work]\nkind = "codex"\nhome = "~/work"\n'

@@ -7,7 +7,8 @@ from tests.declared.support import Repo, home, profiles, signing_key, skill
 from tests.doctor.scenes import run, scene
 from tests.support.batch import fill
 from tests.support.live import until
-from tests.support.sandbox import MJ, write
+from tests.support.paths import MJ
+from tests.support.sandbox import write
 
 # So that commits have the same ids at every run.
 DATES = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2020-01-01T00:00:00Z")

@@ -13,14 +13,14 @@ from mj.schema.rules import Rule
 from mj.schema.version import VERSION
 from tests.doctor.scenes import SCENES
 from tests.doctor.support import git
+from tests.support.paths import ROOT
 from tests.support.sandbox import Sandbox
 
-PROJECT = Path(__file__).parents[2]
 SNAPSHOT = Path(__file__).with_name("messages.txt")
 for module in Path(__file__).parent.glob("scenes_*.py"):
     import_module(f"tests.doctor.{module.stem}")
 CODES = [rule.code for rule in Rule]
-EXAMPLES = sorted(path.parent.name for path in PROJECT.glob("examples/*/config.toml"))
+EXAMPLES = sorted(path.parent.name for path in ROOT.glob("examples/*/config.toml"))
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +67,7 @@ def test_messages_match_the_snapshot(played):
 
 def test_page_of_rules_is_what_explain_prints(box):
     page = box.mj("doctor", "--explain", "all").stdout
-    assert page == (PROJECT / "docs/diagnostics.md").read_text()
+    assert page == (ROOT / "docs/diagnostics.md").read_text()
     assert re.findall(r"^## (\w+):", page, re.M) == CODES
 
 
@@ -78,6 +78,6 @@ def test_explain_takes_a_code_in_any_case_and_suggests_one(box):
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_example_passes_strictly(box, name):
-    shutil.copytree(PROJECT / "examples" / name, box.repo, symlinks=True, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "examples" / name, box.repo, symlinks=True, dirs_exist_ok=True)
     git(box, "init")
     assert "\n0 errors, 0 warnings" in box.mj("doctor", "--ci", "--strict").stdout

@@ -17,7 +17,7 @@ from mj.cli.main import build_app
 from mj.reconciler.logins.sync import Logins
 from mj.reconciler.project import Project
 from mj.reconciler.survey import Survey
-from tests.support.sandbox import MJ
+from tests.support.paths import MJ
 
 SESSIONS = ("work", "s-1", "s-2")
 APP = build_app()

@@ -7,16 +7,15 @@ import subprocess
 import termios
 import tomllib
 from contextlib import suppress
-from pathlib import Path
 
 import tomlkit
 from deepmerge import always_merger
 from markdown_it import MarkdownIt
 
 from tests.support.live import codex_login
-from tests.support.sandbox import MJ, write
+from tests.support.paths import MJ, ROOT
+from tests.support.sandbox import write
 
-ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 TOOLS = ("cp", "cut", "gzip", "mv", "rm", "tar")

@@ -10,7 +10,8 @@ import pytest
 from tests.manual.pages import PAGES, add_codex, tokens
 from tests.support.acp_agent import StandIn
 from tests.support.batch import CLAUDE_LOGIN
-from tests.support.sandbox import MJ, Sandbox, write
+from tests.support.paths import MJ
+from tests.support.sandbox import Sandbox, write
 
 # These are followed from top to bottom, so only their prose is left to check.
 FOLLOWED = ("getting-started", "leaving")
@@ -87,7 +88,8 @@ def prepared(tmp_path_factory):
     box.run("sh", "-ec", script, cwd=box.repo)
     box.apply()
     box.mj("new", "spike")
-    box.cwd = box.repo
+    # A fork has all of mj imported, and would hide a command that fails to import what it needs.
+    box.cwd, box.forks = box.repo, False
     return box, shutil.copytree(box.root, tmp_path_factory.mktemp("copy") / "root", symlinks=True)
 
 

@@ -22,7 +22,7 @@ from tests.manual.pages import (
 from tests.support.sandbox import write
 
 CONFIG, COMMANDS = DOCS / "config.md", DOCS / "commands.md"
-# The real one follows the same page in tests/harnesses.
+# The real one follows the same page in test_real_walkthroughs.py.
 CODEX = """\
     #!/bin/sh
     [ "$1" = -c ] && shift 2

@@ -4,7 +4,7 @@ import json
 import subprocess
 from contextlib import contextmanager
 
-from tests.support.sandbox import MJ
+from tests.support.paths import MJ
 from tests.support.usage import AT, append
 
 PROFILES = """

@@ -1,21 +1,16 @@
 import pytest
 
-from tests.support.faults import ForkingSandbox
+from tests.promises.over_ssh import SshSandbox
+from tests.support.faults import FaultSandbox
 
 
-def pytest_addoption(parser):
-    parser.addoption("--over-ssh", action="store_true", help="stage every home on an SSH host")
-
-
-@pytest.fixture
-def sandbox(request):
-    """The class of `box`."""
-    here_only = request.node.get_closest_marker("here_only")
-    if here_only or not request.config.getoption("--over-ssh", False):
-        return ForkingSandbox
-    from tests.promises.over_ssh import SshSandbox
-
-    return SshSandbox
+def pytest_generate_tests(metafunc):
+    """Each promise is tested on this machine, and again with every home on an SSH host."""
+    if "sandbox" in metafunc.fixturenames:
+        sandboxes = [pytest.param(FaultSandbox, id="here")]
+        if not metafunc.definition.get_closest_marker("here_only"):
+            sandboxes.append(pytest.param(SshSandbox, id="ssh", marks=pytest.mark.targets))
+        metafunc.parametrize("sandbox", sandboxes)
 
 
 @pytest.fixture

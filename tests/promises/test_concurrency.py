@@ -16,7 +16,8 @@ from tests.promises.homes import (
     settings,
     tree,
 )
-from tests.support.sandbox import MJ, write
+from tests.support.paths import MJ
+from tests.support.sandbox import write
 
 AGENT = """\
     #!/bin/sh

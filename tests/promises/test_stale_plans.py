@@ -9,7 +9,8 @@ import pytest
 
 from tests.promises.homes import applied, edit, fill, login, set_aside, settings, stamps
 from tests.support.faults import once
-from tests.support.sandbox import MJ, write
+from tests.support.paths import MJ
+from tests.support.sandbox import write
 
 
 def claude_login(token):

@@ -50,6 +50,17 @@ def test_a_newer_state_is_refused_and_left_alone(box, command):
     assert tree(box.data) == before
 
 
+@pytest.mark.here_only
+@pytest.mark.parametrize("command", [["plan"], ["apply", "--yes"], ["gc", "--all", "--yes"]])
+def test_a_state_that_is_out_of_reach_is_not_taken_for_none(box, command):
+    _, home = applied(box, "codex", FILES)
+    state = box.data / "default/mj.sqlite3"
+    state.unlink()
+    state.symlink_to(state)  # Unlike a permission, a loop stops root too.
+    assert "mj's database cannot be reached" in box.mj(*command, status=1).stderr
+    assert tree(home) == FILES
+
+
 def test_a_damaged_state_can_be_moved_away_without_loss(box):
     _, home = applied(box, "codex", FILES)
     state = write(box.data / "default/mj.sqlite3", "not a database" * 100)

@@ -5,6 +5,7 @@ import tempfile
 from itertools import count
 from pathlib import Path
 
+import pytest
 import tomlkit
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
@@ -40,7 +41,7 @@ SETTINGS = settings(
     stateful_step_count=30,
     deadline=None,
     database=None,
-    phases=[Phase.generate],
+    phases=[Phase.generate, Phase.shrink],
     suppress_health_check=list(HealthCheck),
 )
 
@@ -176,5 +177,6 @@ class Machine(RuleBasedStateMachine):
         self.generations |= now
 
 
-def test_promises_hold_in_any_history(sandbox):
-    run_state_machine_as_test(seed(1)(lambda: Machine(sandbox)), settings=SETTINGS)
+@pytest.mark.parametrize("number", [1, 2], ids="seed {}".format)
+def test_promises_hold_in_any_history(sandbox, number):
+    run_state_machine_as_test(seed(number)(lambda: Machine(sandbox)), settings=SETTINGS)

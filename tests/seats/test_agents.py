@@ -13,7 +13,8 @@ from tests.memory.support import serving as remembered
 from tests.seats.support import PROFILES, open_sessions, serving, team
 from tests.support.acp_agent import is_alive
 from tests.support.live import until
-from tests.support.sandbox import MJ, write
+from tests.support.paths import MJ
+from tests.support.sandbox import write
 
 SEATS = """
 [subagents]

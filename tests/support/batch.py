@@ -25,6 +25,11 @@ def each(cases):
     return pytest.mark.parametrize("name", cases)
 
 
+def cases(names, **table):
+    """Parametrize with one named row per keyword."""
+    return pytest.mark.parametrize(names, list(table.values()), ids=list(table))
+
+
 def fill(folder, files):
     folder.mkdir(parents=True, exist_ok=True)
     for path, content in files.items():

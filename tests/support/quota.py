@@ -128,3 +128,12 @@ class Services:
         request["profile"] = live.get(request["headers"]["authorization"].removeprefix("Bearer "))
         answer = self.answers.get(request["profile"], (401, {}))
         return answer() if callable(answer) else answer
+
+
+def shares(services, *args, **options):
+    return {name: row["remaining_percent"] for name, row in services.rows(*args, **options).items()}
+
+
+def best(box, *names):
+    write(box.bin / "claude", '#!/bin/sh\necho "$MJ_SESSION_ID" "$@"', 0o755)
+    return box.mj("run", "--best", *names)

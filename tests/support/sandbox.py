@@ -4,11 +4,14 @@ import atexit
 import json
 import socket
 import subprocess
-import sys
 import textwrap
+import threading
 from pathlib import Path
 
-MJ = str(Path(sys.executable).with_name("mj"))
+from tests.support import forking
+from tests.support.paths import MJ
+
+_TIMEOUT = 120
 # Bound and never listening, so every connection to it is refused.
 _CLOSED = socket.socket()
 _CLOSED.bind(("127.0.0.1", 0))
@@ -31,7 +34,16 @@ def write(path, content, mode=None):
     return path
 
 
+def _checked(done, status):
+    assert "Traceback (most recent call last)" not in done.stderr, done.stderr
+    assert status in (None, done.returncode), (done.returncode, done.stdout, done.stderr)
+    return done
+
+
 class Sandbox:
+    # Whether `mj` may be a fork. The tests turn it on; a benchmark has to pay for start-up.
+    forks = False
+
     def __init__(self, root):
         self.root = root.resolve()
         self.home = self.root / "home"
@@ -45,7 +57,7 @@ class Sandbox:
             "HOME": str(self.home),
             "TMPDIR": str(self.root / "tmp"),
             "PATH": str(self.bin),
-            "LANG": "C.UTF-8",
+            **forking.LOCALE,
             "MJ_CONFIG_DIR": str(self.repo),
             "MJ_DATA_DIR": str(self.data),
             **LOOPBACK_ONLY,
@@ -67,14 +79,24 @@ class Sandbox:
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=_TIMEOUT,
         )
-        assert "Traceback (most recent call last)" not in done.stderr, done.stderr
-        assert status in (None, done.returncode), (done.returncode, done.stdout, done.stderr)
-        return done
+        return _checked(done, status)
 
-    def mj(self, *args, **options):
-        return self.run(MJ, *args, **options)
+    def mj(self, *args, env=None, status=0, stdin="", cwd=None, before=None):
+        """Run mj like `run`, in a fork where that makes no difference.
+
+        `before` is called in mj's process first, which takes a fork.
+        """
+        env, cwd = self.env | (env or {}), cwd or self.cwd
+        # A fork server runs one command at a time.
+        is_alone = threading.current_thread() is threading.main_thread()
+        can_fork = is_alone and forking.can_fork(env)
+        assert can_fork or not before
+        if not (before or (self.forks and can_fork)):
+            return self.run(MJ, *args, env=env, status=status, stdin=stdin, cwd=cwd)
+        done = forking.run(args, env=env, cwd=cwd, stdin=stdin, timeout=_TIMEOUT, before=before)
+        return _checked(done, status)
 
     def json(self, *args, **options):
         return json.loads(self.mj(*args, "--json", **options).stdout)

@@ -4,7 +4,7 @@ import os
 import subprocess
 from contextlib import suppress
 
-from tests.support.sandbox import MJ
+from tests.support.paths import MJ
 
 
 def on_terminal(box, *args, typed="", env=None, status=0):

@@ -15,12 +15,11 @@ FREEING = ("unlink", "rmdir", "chmod", "fchmod", "utime")
 def step_in(on_write, *, exchange):
     if not exchange:
         syscalls.exchange = lambda *_: False
-    _skip_flushes()
     if on_write:
         _intercept(on_write)
 
 
-def _skip_flushes():
+def skip_flushes():
     """Only a power cut could tell, and they take half the time. `on_write` still sees them."""
 
     def connect(*args, **options):

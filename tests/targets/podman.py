@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import tarfile
 
-from tests.harnesses.conftest import TOOLS
+from tests.support.paths import TOOLS
 from tests.support.sandbox import write
 
 IMAGE = "localhost/agent"

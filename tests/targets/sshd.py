@@ -14,7 +14,6 @@ from tests.support.live import until
 from tests.support.sandbox import write
 
 SSHD = "/usr/sbin/sshd"
-PYTHON39 = Path(__file__).parents[2] / ".tools/bin/python3.9"
 # Only these are on a host's PATH, so that no agent of this machine can be found there.
 TOOLS = ("sh", "env", "cat", "sleep", "touch", "true", "cp", "mv", "stty")
 
@@ -31,6 +30,12 @@ def descendants(pid):
             for child in map(int, listing.read_text().split()):
                 found += [child, *descendants(child)]
     return found
+
+
+def signal_descendants(pid, number=signal.SIGKILL):
+    for child in descendants(pid):
+        with suppress(ProcessLookupError):
+            os.kill(child, number)
 
 
 class Network:
@@ -138,9 +143,7 @@ class Sshd:
         return f"0100007F:{self.port:04X} 00000000:0000 0A" in Path("/proc/net/tcp").read_text()
 
     def signal_connections(self, number=signal.SIGKILL):
-        for pid in descendants(self.process.pid):
-            with suppress(ProcessLookupError):
-                os.kill(pid, number)
+        signal_descendants(self.process.pid, number)
 
     def stop(self):
         if self.process:

@@ -3,104 +3,24 @@
 import json
 import re
 import signal
-import subprocess
-import sys
-from contextlib import contextmanager
-from urllib.parse import parse_qsl
 
-import httpx
 import pytest
 
 from mj.reconciler.host import locks
-from tests.harnesses.conftest import PROGRAMS, TOOLS, _installed_and_offline, provider  # noqa: F401
 from tests.logins.world import background, with_prelude
+from tests.support.agents import PROGRAMS
 from tests.support.live import read, until
-from tests.support.provider import REPLY, Provider, responses_reply
-from tests.support.sandbox import LOOPBACK_ONLY, MJ, write
-from tests.targets.conftest import session
-from tests.targets.test_ec2 import MACHINE, cloud, endpoint  # noqa: F401
+from tests.support.paths import TOOLS
+from tests.support.provider import REPLY, responses_reply
+from tests.support.sandbox import write
+from tests.targets.aws import ARN, CODEX, MACHINE, OWN_ID, OWN_SECRET, signer
+from tests.targets.support import session
 
-# ruff: noqa: F811
+pytestmark = pytest.mark.targets
 
-ARN = "arn:aws:iam::123456789012:role/bedrock"
+
 ROLE, COPY = f'aws.role_arn = "{ARN}"\n', 'aws_credentials = "copy"\n'
-OWN_ID, OWN_SECRET = "made-up-id", "made-up-aws-secret"
-CODEX = 'kind = "codex"\nsettings.model_provider = "amazon-bedrock-runtime"\n'
 CLAUDE = 'kind = "claude"\nenvironment.CLAUDE_CODE_USE_BEDROCK = "1"\n'
-THERE = {"AWS_EC2_METADATA_DISABLED": "true", "AWS_REGION": "eu-west-1", **LOOPBACK_ONLY}
-# What a real SDK in the session finds.
-WHO = "import botocore.session as s; print(s.Session().get_credentials().access_key)"
-
-
-class Aws:
-    """Stands before moto, to record each request and to refuse, which moto never does."""
-
-    def __init__(self, box, far, moto):
-        self.box, self.far, self.moto = box, far, moto
-        self.asked, self.issued, self.refusal = [], [], None
-
-    def answer(self, request):
-        signed = request["headers"]["authorization"]
-        self.asked.append(dict(parse_qsl(request["body"]), by=signer(request)))
-        if self.refusal:
-            error = "<Code>{}</Code><Message>{}</Message>".format(*self.refusal)
-            return 403, f"<ErrorResponse><Error>{error}</Error></ErrorResponse>"
-        headers = {"authorization": signed, "content-type": request["headers"]["content-type"]}
-        reply = httpx.post(self.moto, content=request["body"], headers=headers)
-        self.issued += re.findall("<AccessKeyId>(.*?)<", reply.text)
-        return reply.status_code, reply.content
-
-    def declare(self, keys, harness=CODEX, more=""):
-        variables = "".join(f'environment.{name} = "{value}"\n' for name, value in THERE.items())
-        profile = f"[profiles.work]\n{harness}{variables}{keys}\n"
-        self.box.config(profile + session("there", "far") + self.far.tables + more)
-
-    def apply(self, *args):
-        self.declare(*args)
-        self.box.apply()
-
-    def identity(self, *options):
-        done = self.box.mj("exec", "there", *options, "--", sys.executable, "-c", WHO)
-        return done.stdout.strip()
-
-    def held(self):
-        found = [read(path) for path in self.far.home.rglob(".mj-aws/session.json")]
-        return json.loads(found[0])["AccessKeyId"] if any(found) else None
-
-    def has_own_secret(self):
-        files = [path for path in self.far.home.rglob("*") if path.is_file()]
-        return any(OWN_SECRET.encode() in path.read_bytes() for path in files)
-
-    @contextmanager
-    def running(self):
-        command = [MJ, "exec", "there", "--", "sh", "-c", "echo started; cat"]
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        with subprocess.Popen(command, env=self.box.env, text=True, **pipes) as process:
-            try:
-                assert process.stdout.readline() == "started\n", process.stderr.read()
-                yield process
-            finally:
-                process.send_signal(signal.SIGCONT)
-                process.told = process.communicate(timeout=30)[1]
-        assert process.returncode == 0
-        assert "Traceback" not in process.told
-
-
-def signer(request):
-    return re.search("Credential=([^/]+)", request["headers"]["authorization"])[1]
-
-
-@pytest.fixture
-def aws(box, far, endpoint):
-    with Provider() as front:
-        front.routes[""] = (aws := Aws(box, far, endpoint)).answer
-        box.env |= {
-            "AWS_ENDPOINT_URL": front.url,
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_ACCESS_KEY_ID": OWN_ID,
-            "AWS_SECRET_ACCESS_KEY": OWN_SECRET,
-        }
-        yield aws
 
 
 def test_a_launch_gets_a_role_session_of_its_own_that_allows_only_bedrock(box, far, aws):

@@ -3,14 +3,16 @@
 import json
 import shlex
 
+import pytest
+
 from tests.logins.world import background
 from tests.support.batch import variables
 from tests.support.live import read, until
-from tests.targets.test_aws import ARN, OWN_SECRET, aws, endpoint  # noqa: F401
-from tests.targets.test_containers import declare, everywhere, podman, workspace  # noqa: F401
-from tests.targets.test_github import TOKEN
+from tests.targets.aws import ARN, OWN_SECRET
+from tests.targets.support import TOKEN, everywhere
 
-# ruff: noqa: F811
+pytestmark = pytest.mark.targets
+
 
 BEDROCK = {
     "kind": "codex",
@@ -28,15 +30,15 @@ FOLLOW = """
 
 
 @everywhere
-def test_a_role_is_issued_renewed_and_withdrawn(box, aws, podman, declare, workspace):
+def test_a_role_is_issued_renewed_and_withdrawn(box, aws, podman, in_container, workspace):
     def found():
         return json.loads(read(workspace / "found") or "{}").get("AccessKeyId")
 
     box.env["GH_TOKEN"] = TOKEN
-    declare(BEDROCK | {"aws": {"role_arn": ARN, "duration_seconds": 4}}, github_token=True)
+    in_container(BEDROCK | {"aws": {"role_arn": ARN, "duration_seconds": 4}}, github_token=True)
     with background(box, "exec", "boxed", "--", "sh", "-c", FOLLOW) as mj:
         until(lambda: found() in aws.issued[1:])
-        declare(BEDROCK, github_token=True)
+        in_container(BEDROCK, github_token=True)
         until(lambda: not (box.staged("boxed") / ".mj-aws").exists())
         (workspace / "stop").touch()
         assert mj.wait() == 0

@@ -7,7 +7,10 @@ import pytest
 
 from tests.promises.homes import assert_settled
 from tests.promises.over_ssh import SshSandbox
-from tests.promises.test_every_write import create, outcome, swap_skills, units, write_login_back
+from tests.promises.scenes import create, outcome, swap_skills, units, write_login_back
+from tests.targets.sshd import signal_descendants
+
+pytestmark = pytest.mark.targets
 
 
 @pytest.fixture
@@ -17,12 +20,13 @@ def box(tmp_path):
 
 
 def cutting(box, step):
-    steps = count()
+    now, reached, sshd = -1, box.root / "reached", box.host.process.pid
 
     def on_write(*_):
-        if next(steps) == step:
-            (box.root / "reached").symlink_to("here")
-            box.host.signal_connections()
+        nonlocal now
+        if (now := now + 1) == step:
+            reached.symlink_to("here")
+            signal_descendants(sshd)
 
     return on_write
 

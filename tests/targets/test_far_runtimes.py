@@ -1,12 +1,14 @@
 """`mj gc` and the pinned programs on an SSH host."""
 
+import pytest
+
 from tests.logins.world import background
+from tests.runtimes.support import GROK
 from tests.support.live import until
 from tests.support.registry import program
-from tests.targets.conftest import session
-from tests.targets.test_policies import GROK, registry  # noqa: F401
+from tests.targets.support import session
 
-# ruff: noqa: F811
+pytestmark = pytest.mark.targets
 
 
 def test_gc_deletes_what_no_home_there_pins_or_runs(box, far, registry):

@@ -5,9 +5,10 @@ import shutil
 import pytest
 
 from tests.support.sandbox import write
-from tests.targets.conftest import PROFILE, session
+from tests.targets.support import PROFILE, TOKEN, session
 
-TOKEN = "made-up-github-token"
+pytestmark = pytest.mark.targets
+
 HUB = '[targets.hub]\nkind = "bare"\nmachine = "far"\ngithub_token = true\n'
 
 

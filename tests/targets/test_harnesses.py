@@ -5,17 +5,15 @@ import tomllib
 import pytest
 import tomlkit
 
-from tests.harnesses.agents import KEY, Codex, Turn, skill
-from tests.harnesses.conftest import PROGRAMS, TOOLS, _installed_and_offline, provider  # noqa: F401
-from tests.harnesses.test_logins import conversation, refresh_in_codex
 from tests.logins import homes
+from tests.logins.app_server import conversation, refresh_in_codex
+from tests.support.agents import KEY, PROGRAMS, Codex, Turn, skill
 from tests.support.issuer import Issuer
 from tests.support.live import until
+from tests.support.paths import TOOLS
 from tests.support.provider import REPLY
-from tests.targets.test_containers import declare as in_container  # noqa: F401
-from tests.targets.test_containers import machine, podman  # noqa: F401
 
-# ruff: noqa: F811
+pytestmark = pytest.mark.targets
 
 
 @pytest.fixture

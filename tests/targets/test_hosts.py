@@ -15,7 +15,9 @@ from tests.logins.world import with_prelude
 from tests.support.batch import fill, tree
 from tests.support.live import codex_login
 from tests.support.sandbox import write
-from tests.targets.conftest import PROFILE, actions, codes, held_for, session
+from tests.targets.support import PROFILE, actions, codes, held_for, session
+
+pytestmark = pytest.mark.targets
 
 # Logs each request, and lets `tamper` change each reply.
 TAP = """

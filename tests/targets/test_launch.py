@@ -10,9 +10,12 @@ import pytest
 from tests.logins.world import background
 from tests.support.batch import tree, variables
 from tests.support.live import codex_login, read, until
-from tests.support.sandbox import MJ, write
+from tests.support.paths import MJ
+from tests.support.sandbox import write
 from tests.support.terminal import on_terminal
-from tests.targets.conftest import PROFILE, actions, session
+from tests.targets.support import PROFILE, actions, session
+
+pytestmark = pytest.mark.targets
 
 SECRET = "canary7Zq"
 WAIT = 'touch "$HOME/started"; until [ -e "$HOME/stop" ]; do sleep 0.1; done'

@@ -1,8 +1,12 @@
 """What docs/leaving.md says is left on a host."""
 
+import pytest
+
 from tests.manual.pages import DOCS, rows, section, spans
 from tests.support.live import codex_login
 from tests.support.sandbox import write
+
+pytestmark = pytest.mark.targets
 
 
 def test_only_the_folders_that_the_manual_names_are_left_on_a_host(box, far, source, home):

@@ -10,14 +10,13 @@ import pytest
 from mj.reconciler.logins.sync import Logins
 from mj.reconciler.project import Project
 from mj.reconciler.survey import Survey
-from tests.logins.conftest import due, form, issuer, login  # noqa: F401
 from tests.logins.homes import Claude, Codex, Kimi, OpenCode
 from tests.logins.world import SESSIONS, World, codes, each, until
 from tests.support.acp_agent import StandIn
 from tests.support.sandbox import write
-from tests.targets.conftest import held_for
+from tests.targets.support import held_for
 
-# ruff: noqa: F811
+pytestmark = pytest.mark.targets
 
 
 @pytest.fixture

@@ -7,17 +7,16 @@ import pytest
 import tomlkit
 
 from mj.reconciler.host.runtimes import remove
-from tests.harnesses.agents import Claude, Codex
-from tests.harnesses.conftest import PROGRAMS, TOOLS, _installed_and_offline, provider  # noqa: F401
 from tests.logins.world import background
+from tests.runtimes.support import GROK
+from tests.support.agents import PROGRAMS, Claude, Codex
 from tests.support.live import until
-from tests.support.registry import Registry, program, tarball
+from tests.support.paths import TOOLS
+from tests.support.registry import program, tarball
 from tests.support.sandbox import write
-from tests.targets.conftest import PROFILE, session
+from tests.targets.support import PROFILE, session
 
-# ruff: noqa: F811
-
-GROK = '[profiles.work]\nkind = "grok"\n'
+pytestmark = pytest.mark.targets
 
 
 @pytest.fixture
@@ -31,12 +30,6 @@ def declare(box, far):
         box.config(tomlkit.dumps(config | {"profiles": {"work": profile}}))
 
     return declare
-
-
-@pytest.fixture
-def registry():
-    with Registry() as registry:
-        yield registry
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,15 @@ import tomllib
 
 import pytest
 
+from tests.launch.editor import MODES, option, talk
 from tests.logins.world import with_prelude
 from tests.support.acp_agent import StandIn
 from tests.support.batch import variables
 from tests.support.registry import Registry, program
 from tests.support.sandbox import write
-from tests.targets.conftest import PROFILE, actions, codes, session
-from tests.test_acp import MODES, option, talk
+from tests.targets.support import PROFILE, actions, codes, session
+
+pytestmark = pytest.mark.targets
 
 STAND_IN = """\
     #!/bin/sh

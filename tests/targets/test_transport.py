@@ -8,7 +8,9 @@ import pytest
 from tests.logins.world import with_prelude
 from tests.support.live import until
 from tests.support.sandbox import write
-from tests.targets.conftest import PROFILE, session
+from tests.targets.support import PROFILE, session
+
+pytestmark = pytest.mark.targets
 
 FAR = '[targets.far]\nkind = "bare"\nmachine = "far"\n'
 FAR += f'[machines.far]\nkind = "ssh"\nhost = "far.invalid"\npython = "{sys.executable}"\n'
