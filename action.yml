@@ -20,16 +20,30 @@ outputs:
 runs:
   using: composite
   steps:
+    - name: Get a Python for mj
+      id: python
+      uses: actions/setup-python@v7
+      with:
+        python-version: "3.14"
+        # The job's other steps keep their own.
+        update-environment: false
     - name: Install mj
+      id: install
       shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
+        # On a self-hosted runner that Python does not find its own library.
+        export LD_LIBRARY_PATH=${PYTHON%/bin/*}/lib
+        echo "libraries=$LD_LIBRARY_PATH" >>"$GITHUB_OUTPUT"
         # -I keeps the checkout, which may be anyone's branch, off Python's import path.
-        python3 -I -m venv "$RUNNER_TEMP/mj"
+        "$PYTHON" -I -m venv "$RUNNER_TEMP/mj"
         "$RUNNER_TEMP/mj/bin/pip" install --quiet \
           --constraint "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH"
     - name: Check the config
       shell: bash
       env:
+        LD_LIBRARY_PATH: ${{ steps.install.outputs.libraries }}
         CONFIG: ${{ inputs.config }}
         STRICT: ${{ inputs.strict }}
         FETCH: ${{ inputs.fetch }}
@@ -43,6 +57,7 @@ runs:
       if: inputs.base != ''
       shell: bash
       env:
+        LD_LIBRARY_PATH: ${{ steps.install.outputs.libraries }}
         CONFIG: ${{ inputs.config }}
         BASE: ${{ inputs.base }}
         FETCH: ${{ inputs.fetch }}

@@ -8,13 +8,10 @@ jobs:
   doctor:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           # The merge commit's first parent is the base branch.
           fetch-depth: 2
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.12"
       # Name the repository that you take mj from, and pin a commit of it.
       - uses: OWNER/mj@main
         id: mj
