@@ -118,7 +118,10 @@ class Kimi(Harness):
     competing_variables = ("KIMI_API_KEY", "KIMI_MODEL_NAME", "KIMI_MODEL_API_KEY")
 
     def instruction_file(self, draft: Draft) -> str:
-        """SYSTEM.md replaces the whole prompt, and leaves AGENTS.md out unless it asks for it."""
+        """A file that every version reads.
+
+        Before 2.12, a SYSTEM.md leaves AGENTS.md out of the prompt unless it asks for it.
+        """
         prompt = (draft.text_of("SYSTEM.md") or "").strip()
         asks = re.search(r"\$\{(agents_md|base_prompt|agents_section)\}", prompt)
         return "SYSTEM.md" if prompt and not asks else "AGENTS.md"

@@ -44,7 +44,7 @@ def test_a_saved_plan_that_is_changed_anywhere_is_refused(box):
     for content in set(damaged) - {text}:
         file.write_text(content)
         assert "mj plan --out" in box.mj("apply", "--plan", file, status=1).stderr
-    assert not (box.folder / "homes").exists()
+    assert not (box.data / "default/homes").exists()
     file.write_text(json.dumps(plan, indent=2, sort_keys=True))
     assert "2 created" in box.mj("apply", "--plan", file).stdout
 

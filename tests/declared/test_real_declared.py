@@ -87,7 +87,7 @@ def test_instructions_skills_and_servers_reach_the_harness(agent, box, provider,
     [
         ("codex", {"AGENTS.md": "mark-hidden", "AGENTS.override.md": "mark-own"}),
         ("codex", {"AGENTS.md": "mark-own", "AGENTS.override.md": "\n"}),
-        ("kimi", {"AGENTS.md": "mark-hidden", "SYSTEM.md": "mark-own"}),
+        ("kimi", {"SYSTEM.md": "mark-own"}),
         ("kimi", {"AGENTS.md": "mark-own", "SYSTEM.md": "Be brief. ${agents_section}"}),
         ("kimi", {"AGENTS.md": "mark-own", "SYSTEM.md": "${base_prompt} Be brief."}),
     ],

@@ -62,9 +62,9 @@ def tunnel(box, provider, monkeypatch):
     def connect(handler):
         handler.send_response(200)
         handler.end_headers()
-        handler.request = context.wrap_socket(handler.connection, server_side=True)
-        handler.setup()
-        handler.close_connection = False
+        with context.wrap_socket(handler.connection, server_side=True) as inner:
+            type(handler)(inner, handler.client_address, handler.server)
+        handler.close_connection = True
 
     monkeypatch.setattr("tests.support.provider._Handler.do_CONNECT", connect, raising=False)
     account = {"uuid": "work", "email": "work@example.test"}

@@ -144,7 +144,8 @@ def test_child_keeps_its_lease_when_mj_is_killed(box, registry):
     box.config(GROK)
     assert box.json("gc", "--yes")["runtimes"] == []
     running.stdin.close()
-    assert running.stdout.read() == ""
+    with running.stdout:
+        assert running.stdout.read() == ""
     assert "Pass --yes" in box.mj("gc", status=1).stderr
     assert "Deleted 1 runtime," in box.mj("gc", "--yes").stdout
     assert entries(box) == []

@@ -17,7 +17,7 @@ def test_turn_has_the_key_model_instructions_and_skills(kimi):
     agent=({"agents/a.md": skill("agent")}, {"agent"}),
     windows_skill=({"skills/a/SKILL.md": windows(skill("a"))}, {"a"}),
     shared_skill=({"~/.agents/skills/a/SKILL.md": skill("a")}, {"a"}),
-    system_prompt=({"SYSTEM.md": "mark-system", "AGENTS.md": "mark-house"}, {"system"}),
+    system_prompt=({"SYSTEM.md": "mark-system", "AGENTS.md": "mark-house"}, {"system", "house"}),
 )
 def test_loads(kimi, files, marks):
     kimi.files(files)
