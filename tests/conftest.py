@@ -25,10 +25,11 @@ def pytest_configure(config):
 
 
 @pytest.fixture
-def box(request, tmp_path):
+def box(request, tmp_path, tmp_path_factory):
     box = Sandbox(tmp_path)
     if request.node.get_closest_marker("harnesses"):
-        install_real_harnesses(box, request.getfixturevalue("provider"))
+        compile_cache = tmp_path_factory.getbasetemp() / "node-compile-cache"
+        install_real_harnesses(box, request.getfixturevalue("provider"), compile_cache)
     return box
 
 

@@ -66,6 +66,8 @@ def runnable(line):
 
 
 LINES = sorted({runnable(line) for page in PAGES for line in command_lines(page)})
+# A fork has all of mj imported, and would hide a command that cannot import what it needs.
+NEVER_FORKED = {line.split()[0]: line for line in LINES}.values()
 
 
 @pytest.fixture(scope="module")
@@ -88,8 +90,7 @@ def prepared(tmp_path_factory):
     box.run("sh", "-ec", script, cwd=box.repo)
     box.apply()
     box.mj("new", "spike")
-    # A fork has all of mj imported, and would hide a command that fails to import what it needs.
-    box.cwd, box.forks = box.repo, False
+    box.cwd = box.repo
     return box, shutil.copytree(box.root, tmp_path_factory.mktemp("copy") / "root", symlinks=True)
 
 
@@ -117,7 +118,7 @@ def test_lines_are_found_in_blocks_and_in_prose():
 
 @pytest.mark.parametrize("line", LINES)
 def test_command_line_runs(box, line):
-    words = shlex.split(line)
+    words, box.forks = shlex.split(line), Sandbox.forks and line not in NEVER_FORKED
     if words[0] == "watch":
         watch_briefly(box, words)
     elif code := REFUSED.get(line):

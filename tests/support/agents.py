@@ -20,7 +20,7 @@ BOM = "\ufeff"
 only_staged = pytest.mark.parametrize("staged", [True], ids=["staged"])
 
 
-def install_real_harnesses(box, provider):
+def install_real_harnesses(box, provider, compile_cache):
     """Put the real programs on the sandbox's PATH, with their own calls home turned off."""
     for name in PROGRAMS:
         (box.bin / name).symlink_to(TOOLS / name)
@@ -34,6 +34,9 @@ def install_real_harnesses(box, provider):
         "KIMI_DISABLE_TELEMETRY": "1",
         "OPENCODE_DISABLE_AUTOUPDATE": "1",
         "OPENCODE_DISABLE_MODELS_FETCH": "1",
+        # Compiling is much of a run that lasts one turn.
+        "NODE_COMPILE_CACHE": str(compile_cache),
+        "BUN_JSC_useDFGJIT": "0",
     }
 
 

@@ -5,6 +5,7 @@ pytest's own process cannot fork safely, since it has threads. This one has none
 
 import atexit
 import gc
+import io
 import os
 import pickle
 import pkgutil
@@ -13,15 +14,18 @@ import sys
 import tempfile
 import time
 import warnings
+from contextlib import redirect_stdout
 from importlib import import_module
 from multiprocessing.connection import Connection
 
 import mj
-from mj.cli.main import main
+from mj.cli.main import build_app, main
 from mj.reconciler.ssh import transport
 from mj.schema.validation import Model
 from tests.support import writes
+from tests.support.paths import ROOT
 
+EXAMPLE = ROOT / "examples/solo"
 # mj imports these inside functions.
 LIBRARIES = ("ctypes", "dotenv", "pyjson5", "rich.console", "httpcore", "httpx")
 # The mcp and boto3 that these load would make every fork slower.
@@ -41,7 +45,14 @@ def preload():
     for model in models:
         model.model_rebuild()
         models += model.__subclasses__()
-    gc.freeze()
+
+
+def rehearse():
+    """Fill the caches of compiled patterns and of types, which each fork would fill again."""
+    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()):
+        os.environ["HOME"] = scratch
+        for command in (["apply", "--yes"], ["status"]):
+            build_app([command[0]])([*command, "-c", str(EXAMPLE)], standalone_mode=False)
 
 
 def serve(channel):
@@ -71,7 +82,6 @@ def run(job):
     os.chdir(cwd)
     time.tzset()
     tempfile.tempdir = None
-    writes.skip_flushes()
     if before:
         before()
     status = 1
@@ -91,5 +101,8 @@ def run(job):
 
 if __name__ == "__main__":
     warnings.simplefilter("error", DeprecationWarning)
+    writes.skip_flushes()
     preload()
+    rehearse()
+    gc.freeze()
     run(serve(socket.socket(fileno=int(sys.argv[1]))))
