@@ -1,18 +1,17 @@
 PYTHON ?= python3
-VENV ?= .venv
-BIN := $(VENV)/bin
-READY := $(VENV)/.ready
+BIN := .venv/bin
+READY := .venv/.ready
 PYTEST := $(BIN)/pytest --quiet --numprocesses auto --dist worksteal
 
-.PHONY: demo test test-harnesses test-python39 test-python315 test-targets lint bench
+.PHONY: demo test test-harnesses test-python39 test-targets lint bench
 
 $(READY): pyproject.toml constraints.txt .python-version
-	$(PYTHON) -m venv --clear $(VENV)
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 demo: $(READY)
-	@scripts/demo $(BIN)/mj
+	@scripts/demo
 
 test: $(READY)
 	$(PYTEST)
@@ -36,11 +35,6 @@ test-targets: $(READY)
 test-python39: $(READY)
 	scripts/install-tools python39
 	$(BIN)/pytest --quiet -m python39
-
-# It needs a C++ compiler too, for pyjson5.
-test-python315:
-	scripts/install-tools python315
-	$(MAKE) demo test PYTHON=.tools/bin/python3.15 VENV=.tools/venv315
 
 bench: $(READY)
 	scripts/install-tools peers

@@ -24,7 +24,7 @@ runs:
       id: python
       uses: actions/setup-python@v7
       with:
-        python-version: "3.14"
+        python-version: "3.15"
         # The job's other steps keep their own.
         update-environment: false
     - name: Install mj

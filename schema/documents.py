@@ -10,7 +10,6 @@ import stat
 import sys
 import tomllib
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -26,9 +25,6 @@ MAX_DEPTH = 100
 # tomllib takes time and memory that grow with the square of a dotted key's length.
 _TOO_MANY_DOTS = rf"""(?mx) (?:^|[{{,]) [ \t[]*+
     (?: (?:[\w-]++ | "(?:[^"\\\n]|\\.)*+" | '[^'\n]*+') [ \t]*+ \. [ \t]*+ ){{{MAX_DEPTH}}}"""
-# How tomllib refuses what TOML 1.1 added: inline tables over several lines or with a last comma,
-# more escapes, and times without seconds.
-_PERHAPS_NEWER_TOML = ("Invalid initial character", "Unclosed", "Unescaped", "Expected newline")
 
 
 @dataclass(frozen=True)
@@ -131,16 +127,7 @@ def can_hold(syntax: Syntax, number: float) -> bool:
 def load_toml(text: str) -> Any:
     if text.count(".") >= MAX_DEPTH and re.search(_TOO_MANY_DOTS, text):
         raise RecursionError
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        # Codex reads TOML 1.1, which tomllib does not before Python 3.15.
-        if error.msg.startswith(_PERHAPS_NEWER_TOML):
-            import tomlkit
-
-            with suppress(tomlkit.exceptions.TOMLKitError):
-                return tomlkit.parse(text).unwrap()
-        raise
+    return tomllib.loads(text)
 
 
 def _loads(text: str, syntax: Syntax) -> Any:

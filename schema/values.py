@@ -13,7 +13,7 @@ type Key = tuple[str, ...]
 # A key with array indexes, as needed to point into a file.
 type Location = tuple[str | int, ...]
 
-ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "ABSENT"})()
+ABSENT: Any = sentinel("ABSENT")
 
 
 def lookup(value: Any, *key: str | int, default: Any = None) -> Any:

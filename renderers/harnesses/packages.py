@@ -44,7 +44,7 @@ SOURCES = {
     ),
     "claude": Source(
         {
-            "harness": Package("@anthropic-ai/claude-code", "claude", "2.1.358", "claude"),
+            "harness": Package("@anthropic-ai/claude-code", "claude", "2.1.359", "claude"),
             "bridge": Package(
                 "@agentclientprotocol/claude-agent-acp",
                 "claude-agent-acp",
