@@ -1,18 +1,18 @@
 """`mj login` and `mj models`."""
 
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from mj.cli import options, terminal
 from mj.cli.options import ConfigOption, Json, Offline, Yes
 from mj.cli.terminal import Styled
-
-if TYPE_CHECKING:
-    from mj.reconciler.project import Project
-    from mj.workflows.accounts.login import Result
-    from mj.workflows.accounts.models import Listing
+lazy from mj.reconciler.project import Project
+lazy from mj.workflows.accounts.login import Request, Result, sign_in
+lazy from mj.workflows.accounts.models import Listing, list_models, require_model
+lazy from mj.workflows.accounts.scratch import unwind_when_ended
+lazy from mj.workflows.sessions import keep_login
 
 
 class Side(StrEnum):
@@ -49,9 +49,6 @@ def login(
     as_json: Json = False,
 ) -> None:
     """Sign a profile in, and give the login to its sessions."""
-    from mj.workflows.accounts.login import Request, sign_in
-    from mj.workflows.accounts.scratch import unwind_when_ended
-
     if sum(map(bool, (method, cli, setup_token, keep))) > 1:
         raise typer.BadParameter("--method, --cli, --setup-token and --keep exclude each other")
     if names and not keep:
@@ -85,8 +82,6 @@ def _outcome(result: Result) -> str:
 def _keep(
     project: Project, sessions: list[str], profile: str | None, side: Side, as_json: bool
 ) -> None:
-    from mj.workflows.sessions import keep_login
-
     settled, diagnostics = keep_login(project, sessions, profile, from_home=side is Side.HOME)
     if not as_json:
         terminal.say(
@@ -115,9 +110,6 @@ def models(
     yes: Yes = False,
 ) -> None:
     """List the models and efforts that each profile offers."""
-    from mj.workflows.accounts.models import list_models, require_model
-    from mj.workflows.accounts.scratch import unwind_when_ended
-
     network = options.network(offline, refresh, familiar=True)
     with options.reporting(as_json, "profiles"):
         project = options.open_project(context, config)

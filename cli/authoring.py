@@ -6,7 +6,7 @@ import sys
 from enum import StrEnum
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -14,9 +14,17 @@ from mj.cli import options, terminal
 from mj.cli.options import ConfigOption, Fetch, Json, Offline, OneSession, Refresh
 from mj.cli.terminal import Line, Styled, plural
 from mj.schema.diagnostics import Diagnostic, Place
-
-if TYPE_CHECKING:
-    from mj.workflows.authoring.explain import Explained, Origin
+lazy from mj.cli import diff_view
+lazy from mj.cli.plan_view import value_text
+lazy from mj.reconciler.apply import Terms
+lazy from mj.reconciler.nesting import outside
+lazy from mj.schema.json_schema import config_schema
+lazy from mj.schema.locations import config_path
+lazy from mj.workflows.authoring.diff import diff as diff_against
+lazy from mj.workflows.authoring.explain import Explained, Origin
+lazy from mj.workflows.authoring.explain import explain as explain_profile
+lazy from mj.workflows.authoring.setup import clone, import_conversations
+lazy from mj.workflows.authoring.setup import setup as set_up
 
 
 class DiffFormat(StrEnum):
@@ -37,11 +45,6 @@ def setup(
     as_json: Json = False,
 ) -> None:
     """Write a config for the agents on this machine, or add them to one."""
-    from mj.reconciler.apply import Terms
-    from mj.reconciler.nesting import outside
-    from mj.schema.locations import config_path
-    from mj.workflows.authoring import setup
-
     environ, _ = outside(os.environ)
     given = options.config_path(context, config)
     path, mj = (
@@ -49,8 +52,8 @@ def setup(
         f"mj -c {shlex.quote(str(given))}" if given else "mj",
     )
     with options.reporting(as_json, "added"):
-        cloned = None if url is None else setup.clone(url, path, environ)
-        added = [] if cloned else setup.setup(path, environ)
+        cloned = None if url is None else clone(url, path, environ)
+        added = [] if cloned else set_up(path, environ)
         lines: list[Line] = [
             [Styled("+ ", "green"), Styled(f.id, "bold"), f": {f.harness.title}, {f.why}"]
             for f in added
@@ -78,7 +81,7 @@ def setup(
                     options.open_project(context, path),
                     Terms("setup", on_wait=terminal.waiting),
                 )
-                copied, diagnostics = setup.import_conversations(project, used, terms)
+                copied, diagnostics = import_conversations(project, used, terms)
                 for name, count in copied.items():
                     terminal.say(f"Copied {plural(count, 'file')} into {name}.", err=as_json)
             else:
@@ -99,13 +102,9 @@ def diff(
     as_json: Json = False,
 ) -> None:
     """Show what the working tree changes in each profile's files, against a commit."""
-    from mj.cli import diff_view
-    from mj.reconciler.nesting import outside
-    from mj.workflows.authoring.diff import diff
-
     as_json = as_json or form is DiffFormat.JSON
     with options.reporting(as_json, "profiles"):
-        found = diff(
+        found = diff_against(
             options.config_path(context, config), outside(os.environ)[0], revision, fetch=fetch
         )
     if not as_json:
@@ -135,11 +134,9 @@ def explain(
     refresh: Refresh = False,
 ) -> None:
     """Show a session's effective settings and environment, and where each value came from."""
-    from mj.workflows.authoring.explain import explain
-
     network = options.network(offline, refresh, familiar=True)
     with options.reporting(as_json, "values"):
-        found, diagnostics = explain(
+        found, diagnostics = explain_profile(
             options.open_project(context, config), session, file, key, network
         )
     if not as_json:
@@ -156,8 +153,6 @@ def explain(
 
 
 def _value_lines(one: Explained) -> list[Line]:
-    from mj.cli.plan_view import value_text
-
     def source(origin: Origin) -> str:
         place = Place(Path(origin.file), origin.line) if origin.file else None
         return f"{origin.layer}: {place}" if place else origin.layer
@@ -178,6 +173,4 @@ def _value_lines(one: Explained) -> list[Line]:
 
 def schema() -> None:
     """Print the JSON Schema of config.toml, for an editor."""
-    from mj.schema.json_schema import config_schema
-
     terminal.show_json(config_schema())

@@ -1,16 +1,17 @@
 """`mj lock` and `mj adopt`."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from mj.cli import options, terminal
 from mj.cli.options import ConfigOption, Json, OneSession, Yes
 from mj.cli.terminal import Line, Styled
-
-if TYPE_CHECKING:
-    from mj.workflows.authoring.lock import Moved
+lazy from mj.cli.plan_view import SIGNS, value_text
+lazy from mj.workflows.authoring import adopt as adoption
+lazy from mj.workflows.authoring.lock import Moved
+lazy from mj.workflows.authoring.lock import lock as lock_pins
 
 _LISTED_FILES = 20
 
@@ -25,12 +26,10 @@ def lock(
     as_json: Json = False,
 ) -> None:
     """Pin what the config fetches, in mj.lock."""
-    from mj.workflows.authoring.lock import lock
-
     if names and not update:
         raise typer.BadParameter("a name goes with --update")
     with options.reporting(as_json, "pins"):
-        moved = lock(
+        moved = lock_pins(
             options.open_project(context, config, editing=True), names or [], update=update
         )
     if not as_json:
@@ -41,8 +40,6 @@ def lock(
 
 
 def _pin_lines(pin: Moved) -> Iterator[Line]:
-    from mj.cli.plan_view import SIGNS
-
     sides = [_spelt(side) for side in (pin.before, pin.after) if side]
     verb = "create" if not pin.before else "update" if pin.after else "delete"
     yield [SIGNS[verb], " ", Styled(f"{pin.section}.{pin.name}", "bold"), f" {' -> '.join(sides)}"]
@@ -73,11 +70,8 @@ def adopt(
     as_json: Json = False,
 ) -> None:
     """Take what was added inside a session into the config."""
-    from mj.cli.plan_view import value_text
-    from mj.workflows.authoring import adopt
-
     with options.reporting(as_json, "adopted"):
-        found = adopt.find(options.open_project(context, config), session, names or [])
+        found = adoption.find(options.open_project(context, config), session, names or [])
         lines: list[Line] = [
             [
                 *(Styled("+ ", "green"), f"{item.kind} ", Styled(item.name, "bold")),
@@ -90,7 +84,7 @@ def adopt(
         if found.items:
             if not yes:
                 terminal.confirm("Write these into the config?", "Pass --yes.")
-            adopt.write(found)
+            adoption.write(found)
             terminal.say("Review the config, then run `mj apply`.", err=as_json)
     rows = [{"kind": item.kind, "name": item.name, "to": item.goes_to} for item in found.items]
     options.finish(found.diagnostics, {"adopted": rows} if as_json else None)

@@ -3,6 +3,7 @@
 import os
 from enum import StrEnum
 from typing import Annotated
+lazy from textwrap import fill
 
 import typer
 
@@ -10,6 +11,9 @@ from mj.cli import options, terminal
 from mj.cli.options import ConfigOption, Fetch, Json, Offline, Refresh
 from mj.schema.diagnostics import suggest
 from mj.schema.rules import Rule
+lazy from mj.cli import doctor_view
+lazy from mj.workflows.doctor import examine
+lazy from mj.workflows.doctor.repairs import repair
 
 
 class Format(StrEnum):
@@ -49,16 +53,11 @@ def doctor(
     if fetch and offline:
         raise typer.BadParameter("--offline and --fetch exclude each other")
 
-    from mj.cli import doctor_view
-    from mj.workflows.doctor import examine
-
     path = options.config_path(context, config)
     network = options.network(offline, refresh, familiar=True)
     with options.reporting():
         report = examine(path, os.environ, ci=ci, network=network, fetch=fetch)
         if fix:
-            from mj.workflows.doctor.repairs import repair
-
             terminal.show(([f"Fixed: {made}"] for made in repair(report)), err=True)
             report = examine(path, os.environ, ci=ci, network=network, fetch=fetch)
     if as_json or form is Format.JSON:
@@ -74,8 +73,6 @@ def doctor(
 
 def _explanation(code: str) -> str:
     """As Markdown. `all` is the manual's page of rules."""
-    from textwrap import fill
-
     sections = {
         rule.code: f"## {rule.code}: {rule.title}\n\n{text}\n"
         for rule in Rule

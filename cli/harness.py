@@ -1,14 +1,13 @@
 """`mj harness`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from mj.cli import options, terminal
 from mj.cli.options import ConfigOption, Json, Offline
-
-if TYPE_CHECKING:
-    from mj.workflows.accounts.runtimes import Program
+lazy from mj.workflows.accounts import runtimes
+lazy from mj.workflows.accounts.runtimes import Program
 
 app = typer.Typer(
     help="List and install pinned harnesses.", no_args_is_help=True, rich_markup_mode=None
@@ -27,8 +26,6 @@ def list_programs(
     as_json: Json = False,
 ) -> None:
     """Show which harness and ACP bridge each profile runs."""
-    from mj.workflows.accounts import runtimes
-
     with options.reporting(as_json, "programs"):
         rows, diagnostics = runtimes.listing(options.open_project(context, config), profiles or [])
     if rows and not as_json:
@@ -48,8 +45,6 @@ def install(
     ] = False,
 ) -> None:
     """Install what profiles pin. One that is named and has no pin gets mj's tested version."""
-    from mj.workflows.accounts import runtimes
-
     network = options.network(offline, refresh)
     with options.reporting(as_json, "programs"):
         project = options.open_project(context, config)

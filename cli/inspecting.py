@@ -1,16 +1,17 @@
 """`mj status` and `mj history`."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from mj.cli import options, terminal
 from mj.cli.options import ConfigOption, Json, Offline, Refresh, Sessions
 from mj.cli.terminal import Line, Styled, id_ranges
-
-if TYPE_CHECKING:
-    from mj.reconciler.state import Event
+lazy from mj.reconciler.state import Event
+lazy from mj.workflows.following import last_look
+lazy from mj.workflows.history import recent
+lazy from mj.workflows.status import survey_status
 
 _STATE_COLOURS = {"in sync": "green", "blocked": "red", "skipped": "dim", "retired": "dim"}
 _LISTED_CHANGES = 12
@@ -26,9 +27,6 @@ def status(
     refresh: Refresh = False,
 ) -> None:
     """List the sessions, their logins, and what was added inside them."""
-    from mj.workflows.following import last_look
-    from mj.workflows.status import survey_status
-
     network = options.network(offline, refresh, familiar=True)
     with options.reporting(as_json):
         project = options.open_project(context, config)
@@ -67,8 +65,6 @@ def history(
     as_json: Json = False,
 ) -> None:
     """Show what was applied, when, and from which commit. Newest first."""
-    from mj.workflows.history import recent
-
     with options.reporting(as_json, "history"):
         events = recent(options.open_project(context, config), sessions or [], limit)
     if not as_json:

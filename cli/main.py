@@ -1,4 +1,4 @@
-"""The `mj` command. Each command imports what it needs, to keep start-up short."""
+"""The `mj` command. Each command loads only what it needs, to keep start-up short."""
 
 import atexit
 import gc

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from mj.cli.options import ConfigOption, open_project, reporting
+lazy from mj.workflows.seats.memory import server
 
 StagedFor = Annotated[str | None, typer.Option(help="Refuse a session of any other profile.")]
 
@@ -15,7 +16,5 @@ def serve(
     context: typer.Context, config: ConfigOption = None, staged_for: StagedFor = None
 ) -> None:
     """Serve mj-memory to the session in which this runs."""
-    from mj.workflows.seats.memory import server
-
     with reporting():
         server.serve(open_project(context, config), os.environ, Path.cwd(), staged_for)

@@ -2,16 +2,13 @@
 
 from contextlib import suppress
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from mj.cli import terminal
 from mj.cli.terminal import Styled, id_ranges
 from mj.reconciler.plan import SessionPlan
 from mj.schema.diagnostics import Diagnostic, Rule
 from mj.schema.reports import diagnostic_fields
-
-if TYPE_CHECKING:
-    from mj.reconciler.news import News
+lazy from mj.reconciler.news import News
 
 _NAMED_PATHS = 3
 

@@ -4,21 +4,19 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from mj.cli import terminal
 from mj.schema.diagnostics import Diagnostic, Fault, Rule
-
-if TYPE_CHECKING:
-    from mj.reconciler.project import Project
-    from mj.schema.facts import Network
+lazy from mj.reconciler.project import Project
+lazy from mj.reconciler.sites import session_in
+lazy from mj.schema.facts import Network
+lazy from mj.schema.reports import FORMAT, diagnostic_fields
 
 
 def open_project(context: typer.Context, config: Path | None, *, editing: bool = False) -> Project:
-    from mj.reconciler.project import Project
-
     return Project.open(config_path(context, config), os.environ, editing=editing)
 
 
@@ -28,8 +26,6 @@ def config_path(context: typer.Context, config: Path | None) -> Path | None:
 
 
 def network(offline: bool, refresh: bool, *, familiar: bool = False) -> Network:
-    from mj.schema.facts import Network
-
     if offline and refresh:
         raise typer.BadParameter("--offline and --refresh exclude each other")
     usual = Network.FAMILIAR if familiar else Network.AS_NEEDED
@@ -54,8 +50,6 @@ def reporting(as_json: bool = False, listing: str = "sessions") -> Iterator[None
 
 
 def json_report(diagnostics: list[Diagnostic], fields: dict[str, object]) -> dict[str, object]:
-    from mj.schema.reports import FORMAT, diagnostic_fields
-
     return {"format": FORMAT, "diagnostics": list(map(diagnostic_fields, diagnostics)), **fields}
 
 
@@ -71,8 +65,6 @@ def finish(
 
 
 def session_names(context: typer.Context, incomplete: str) -> list[str]:
-    from mj.reconciler.sites import session_in
-
     with suppress(Fault, OSError):
         project = open_project(context, context.params.get("config"))
         names = {session.id for session in project.config.sessions.values()}

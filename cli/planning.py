@@ -7,6 +7,14 @@ import typer
 
 from mj.cli import options, terminal
 from mj.cli.options import ConfigOption, Json, Offline, Refresh, Sessions, Yes
+lazy from mj.cli import plan_view
+lazy from mj.cli.plan_view import draw, seat_lines
+lazy from mj.reconciler.apply import Terms
+lazy from mj.reconciler.apply import apply as apply_plan
+lazy from mj.reconciler.describe import describe
+lazy from mj.reconciler.survey import Survey
+lazy from mj.workflows.saved_plans import load, save
+lazy from mj.workflows.seats.roster import planned_seats
 
 _CHANGES_PENDING = 3
 
@@ -26,10 +34,6 @@ def plan(
     refresh: Refresh = False,
 ) -> None:
     """Show what apply would change, by file and key."""
-    from mj.cli.plan_view import draw, seat_lines
-    from mj.reconciler.describe import describe
-    from mj.reconciler.survey import Survey
-
     network = options.network(offline, refresh, familiar=True)
     with options.reporting(as_json):
         project = options.open_project(context, config)
@@ -40,15 +44,11 @@ def plan(
         result = survey.with_logins(survey.plan())
         reports = describe(project, result)
         if out:
-            from mj.workflows.saved_plans import save
-
             save(
                 out, survey, result, options.json_report(result.diagnostics, {"sessions": reports})
             )
         seats = []
         if project.config.seats and not sessions:
-            from mj.workflows.seats.roster import planned_seats
-
             seats = planned_seats(project, survey.outcomes)
     if not as_json:
         terminal.show([*seat_lines(seats), *draw(reports)])
@@ -75,11 +75,6 @@ def apply(
     refresh: Refresh = False,
 ) -> None:
     """Show the plan, ask, and apply it."""
-    from mj.cli import plan_view
-    from mj.reconciler.apply import Terms, apply
-    from mj.reconciler.describe import describe
-    from mj.reconciler.survey import Survey
-
     if saved and sessions:
         raise typer.BadParameter("a saved plan names its own sessions")
     network = options.network(offline, refresh, familiar=bool(saved) or not yes)
@@ -91,8 +86,6 @@ def apply(
         project.prepare_data()
         survey = Survey(project, sessions or (), network)
         if saved:
-            from mj.workflows.saved_plans import load
-
             earlier = load(saved, project)
             survey.names, approved = earlier.names, earlier.fingerprints
         elif not yes:
@@ -108,7 +101,7 @@ def apply(
             terms = Terms(
                 approved=approved, move=move, on_wait=terminal.waiting, on_progress=advance
             )
-            result = apply(survey, terms)
+            result = apply_plan(survey, terms)
         reports = describe(survey.project, result, diffs=False)
     if shown and not as_json:
         terminal.show([*plan_view.set_aside(reports), plan_view.tally(reports, done=True)])

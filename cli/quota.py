@@ -1,16 +1,19 @@
 """`mj quota`, and the choice that `mj run --best` makes."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from mj.cli import options, terminal
 from mj.cli.options import ConfigOption, Json, Offline
 from mj.cli.terminal import Styled
-
-if TYPE_CHECKING:
-    from mj.reconciler.project import Project
-    from mj.schema.facts import Network
+lazy from mj.cli import quota_view
+lazy from mj.cli.quota_view import share
+lazy from mj.reconciler.project import Project
+lazy from mj.schema.facts import Network
+lazy from mj.workflows.accounts.quota import best, counts, read
+lazy from mj.workflows.accounts.quota.history import recent, series
+lazy from mj.workflows.accounts.quota.report import summarise
 
 
 def quota(
@@ -31,11 +34,6 @@ def quota(
     ] = False,
 ) -> None:
     """Show how much of each subscription is left, and when it resets."""
-    from mj.cli import quota_view
-    from mj.workflows.accounts.quota import counts, read
-    from mj.workflows.accounts.quota.history import recent, series
-    from mj.workflows.accounts.quota.report import summarise
-
     network = options.network(offline, refresh)
     if history:
         with options.reporting(as_json, "samples"):
@@ -57,9 +55,6 @@ def quota(
 
 
 def choose(project: Project, names: list[str], network: Network) -> str:
-    from mj.cli.quota_view import share
-    from mj.workflows.accounts.quota import best
-
     chosen, reports, diagnostics = best(project, names, network)
     # The launch reports the errors of the one that is chosen.
     terminal.show_diagnostics(

@@ -1,7 +1,8 @@
 """`mj run` and `mj exec`."""
 
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -15,11 +16,20 @@ from mj.cli.options import (
     Refresh,
 )
 from mj.cli.parsing import refuse_stray
-
-if TYPE_CHECKING:
-    from mj.reconciler.plan import Plan
-    from mj.reconciler.project import Project
-    from mj.workflows.running import Request
+lazy from mj.cli import news
+lazy from mj.cli.plan_view import draw
+lazy from mj.cli.quota import choose
+lazy from mj.reconciler.describe import describe
+lazy from mj.reconciler.launch import Offer
+lazy from mj.reconciler.plan import Plan
+lazy from mj.reconciler.project import Project
+lazy from mj.schema.diagnostics import Fault
+lazy from mj.schema.facts import Network
+lazy from mj.workflows.accounts.runtimes import install
+lazy from mj.workflows.accounts.servers import serve
+lazy from mj.workflows.directories import default_session, other_accounts
+lazy from mj.workflows.running import Dialogue, Request
+lazy from mj.workflows.running import run as run_session
 
 NoApply = Annotated[bool, typer.Option("--no-apply", help="Use the staged files as they are.")]
 
@@ -47,9 +57,6 @@ def run(
     refresh: Refresh = False,
 ) -> None:
     """Reconcile a session, then run its harness there."""
-    from mj.workflows.directories import default_session
-    from mj.workflows.running import Request
-
     sessions = sessions or []
     for index, word in enumerate(sessions):
         if (index and not best) or word.startswith("-"):
@@ -58,8 +65,6 @@ def run(
     with options.reporting():
         project = options.open_project(context, config)
         if best:
-            from mj.cli.quota import choose
-
             name = choose(project, sessions, network)
         else:
             name = sessions[0] if sessions else default_session(project, Path.cwd())
@@ -81,8 +86,6 @@ def execute(
     refresh: Refresh = False,
 ) -> None:
     """Reconcile a session, then run any command with its environment."""
-    from mj.workflows.running import Request
-
     if not context.meta["child"]:
         raise typer.BadParameter("give the command after `--`, as in `mj exec work -- env`")
     network = options.network(offline, refresh, familiar=True)
@@ -94,8 +97,6 @@ def execute(
 
 
 def _check_directory(project: Project, name: str) -> None:
-    from mj.workflows.directories import other_accounts
-
     if bound := other_accounts(project, name, Path.cwd()):
         where = f"This directory is bound to {', '.join(bound)}."
         terminal.confirm(
@@ -104,16 +105,7 @@ def _check_directory(project: Project, name: str) -> None:
 
 
 def _launch(project: Project, request: Request) -> None:
-    from mj.cli import news
-    from mj.reconciler.launch import Offer
-    from mj.schema.diagnostics import Fault
-    from mj.schema.facts import Network
-    from mj.workflows.running import Dialogue, run
-
     def confirm(plan: Plan) -> None:
-        from mj.cli.plan_view import draw
-        from mj.reconciler.describe import describe
-
         terminal.show(draw(describe(project, plan)), err=True)
         terminal.confirm(
             "This brings a new hook, command, provider URL or cloud access. Apply it?",
@@ -127,11 +119,8 @@ def _launch(project: Project, request: Request) -> None:
     dialogue = Dialogue(confirm, news.announce, news.afterwards, terminal.waiting, tell)
 
     def start(project: Project) -> int:
-        if not request.acp:
-            return run(project, request, dialogue)
-        from mj.workflows.accounts.servers import serve
-
-        return serve(project, request, lambda: run(project, request, dialogue), terminal.agrees)
+        session = partial(run_session, project, request, dialogue)
+        return serve(project, request, session, terminal.agrees) if request.acp else session()
 
     try:
         raise typer.Exit(start(project))
@@ -139,8 +128,6 @@ def _launch(project: Project, request: Request) -> None:
         question = f"{offer}. Pin the version that mj was tested with in mj.lock, and install it?"
         if request.network is Network.OFFLINE or not terminal.agrees(question):
             raise
-    from mj.workflows.accounts.runtimes import install
-
     if failures := install(project, [request.session], Network.AS_NEEDED, tell)[1]:
         raise Fault(*failures)
     raise typer.Exit(start(project.reopen()))

@@ -5,16 +5,22 @@ import sys
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from mj.cli import options, terminal
 from mj.cli.options import ConfigOption, Json, Offline, Refresh
 from mj.cli.terminal import Styled, plural
-
-if TYPE_CHECKING:
-    from mj.workflows.seats.review import Review
+lazy from mj.renderers.declared.own_servers import missing_extra
+lazy from mj.renderers.declared.seats import SERVER
+lazy from mj.schema.diagnostics import Rule, fault
+lazy from mj.workflows.accounts.scratch import unwind_when_ended
+lazy from mj.workflows.seats.hook import handle
+lazy from mj.workflows.seats.parent import Parent
+lazy from mj.workflows.seats.review import Review, review_revision
+lazy from mj.workflows.seats.roster import bind
+lazy from mj.workflows.seats.server import serve
 
 # With this status, a harness gives the hook's standard error to its model and goes on.
 _HOLD = 2
@@ -33,10 +39,6 @@ def roster(
     refresh: Refresh = False,
 ) -> None:
     """Show the profile, model and effort that fill each seat here, and why."""
-    from mj.workflows.accounts.scratch import unwind_when_ended
-    from mj.workflows.seats.parent import Parent
-    from mj.workflows.seats.roster import bind
-
     network = options.network(offline, refresh, familiar=True)
     with options.reporting(as_json, "seats"):
         project = options.open_project(context, config)
@@ -67,10 +69,6 @@ def review(
     refresh: Refresh = False,
 ) -> None:
     """Have a change reviewed in independent, read-only sessions."""
-    from mj.workflows.accounts.scratch import unwind_when_ended
-    from mj.workflows.seats.parent import Parent
-    from mj.workflows.seats.review import review_revision
-
     network = options.network(offline, refresh, familiar=True)
     with options.reporting(as_json, "findings"):
         project = options.open_project(context, config)
@@ -100,22 +98,14 @@ def _show(result: Review) -> None:
 
 def serve_agents(context: typer.Context, config: ConfigOption = None) -> None:
     """The mj-agents MCP server, on standard input and output."""
-    from mj.renderers.declared.own_servers import missing_extra
-    from mj.renderers.declared.seats import SERVER
-    from mj.schema.diagnostics import Rule, fault
-
     with options.reporting():
         if missing := missing_extra(SERVER):
             raise fault(Rule.CANNOT_LAUNCH, *missing)
-        from mj.workflows.seats.server import serve
-
         serve(options.open_project(context, config), os.environ, Path.cwd())
 
 
 def stop_hook(context: typer.Context, config: ConfigOption = None) -> None:
     """A harness's hook, with its event on standard input."""
-    from mj.workflows.seats.hook import handle
-
     with options.reporting():
         project = partial(options.open_project, context, config)
         decision = handle(project, os.environ, sys.stdin.buffer.read())

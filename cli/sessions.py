@@ -4,10 +4,20 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+lazy from rich.filesize import decimal
 
 from mj.cli import options, terminal
 from mj.cli.options import Acp, ConfigOption, Json, Offline, OneSession, Refresh, Sessions, Yes
 from mj.cli.terminal import plural
+lazy from mj.cli.plan_view import draw
+lazy from mj.reconciler.apply import Terms
+lazy from mj.reconciler.describe import describe
+lazy from mj.workflows import collect, far_runtimes, sessions
+lazy from mj.workflows.accounts import runtimes
+lazy from mj.workflows.conversations import transfer
+lazy from mj.workflows.directories import default_session
+lazy from mj.workflows.shims import write_shim
+lazy from mj.workflows.status import folder_of
 
 
 def new(
@@ -21,11 +31,6 @@ def new(
     refresh: Refresh = False,
 ) -> None:
     """Make a session that the config does not declare, and print its id."""
-    from mj.reconciler.apply import Terms
-    from mj.workflows import sessions
-    from mj.workflows.directories import default_session
-    from mj.workflows.status import folder_of
-
     network, terms = options.network(offline, refresh), Terms("new", on_wait=terminal.waiting)
     with options.reporting(as_json):
         project = options.open_project(context, config)
@@ -48,11 +53,6 @@ def close(
     context: typer.Context, session: OneSession, config: ConfigOption = None, as_json: Json = False
 ) -> None:
     """Retire a session that `mj new` made. Its history stays until `mj gc`."""
-    from mj.cli.plan_view import draw
-    from mj.reconciler.apply import Terms
-    from mj.reconciler.describe import describe
-    from mj.workflows import sessions
-
     with options.reporting(as_json):
         project = options.open_project(context, config)
         plan = sessions.close(project, [session], Terms("close", on_wait=terminal.waiting))
@@ -79,8 +79,6 @@ def export_conversations(
 def _transfer(
     context: typer.Context, session: str, config: Path | None, as_json: bool, *, inward: bool
 ) -> None:
-    from mj.workflows.conversations import transfer
-
     with options.reporting(as_json):
         done = transfer(options.open_project(context, config), session, inward=inward)
     if not as_json:
@@ -100,8 +98,6 @@ def shim(
     as_json: Json = False,
 ) -> None:
     """Write an executable that runs a session, for an IDE, and print its path."""
-    from mj.workflows.shims import write_shim
-
     with options.reporting(as_json):
         path = write_shim(options.open_project(context, config), session, out, acp=acp)
     if not as_json:
@@ -123,11 +119,6 @@ def collect_garbage(
     as_json: Json = False,
 ) -> None:
     """Delete retired homes with their conversations, and unused runtimes. It asks first."""
-    from rich.filesize import decimal
-
-    from mj.workflows import collect, far_runtimes
-    from mj.workflows.accounts import runtimes
-
     with options.reporting(as_json, "deleted"):
         project = options.open_project(context, config)
         garbage = collect.find(project, sessions or [], everything=everything, lost=lost)

@@ -10,6 +10,8 @@ from time import monotonic
 from typing import Any, NamedTuple, TextIO
 
 import typer
+lazy from rich.console import Console
+lazy from rich.progress import Progress
 
 from mj.schema.diagnostics import Diagnostic, Rule, fault
 
@@ -138,9 +140,6 @@ def progress(label: str = "Applying") -> Iterator[Callable[[int, int], None]]:
                 and sys.stderr.isatty()
                 and monotonic() - started > _PROGRESS_AFTER_SECONDS
             ):
-                from rich.console import Console
-                from rich.progress import Progress
-
                 bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
                 bar.add_task(label)
             if bar is not None:

@@ -4,16 +4,15 @@ import re
 import sys
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import csv
 
 import typer
 
 from mj.cli import options, terminal
 from mj.cli.options import ConfigOption, Json, Sessions
 from mj.cli.terminal import Styled
-
-if TYPE_CHECKING:
-    from mj.workflows.accounts.usage.report import Report, Row
+lazy from mj.workflows.accounts.usage.report import Question, Report, Row, report
 
 
 class Period(StrEnum):
@@ -66,8 +65,6 @@ def usage(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
 ) -> None:
     """Show tokens and their estimated API cost, by session and model."""
-    from mj.workflows.accounts.usage.report import Question, report
-
     splits = set(by or ()) - {By.PROFILE}
     if len(splits) > 1:
         raise typer.BadParameter("--by takes only one of hour, day, week and month")
@@ -124,8 +121,6 @@ def _figures(row: Row) -> tuple[str, ...]:
 
 
 def _show_csv(found: Report) -> None:
-    import csv
-
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(vars(found.total))
     writer.writerows(map(_cell, vars(row).values()) for row in found.rows)

@@ -4,15 +4,19 @@ import signal
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from mj.cli import options
 from mj.cli.options import ConfigOption, Json, Offline, Sessions
-
-if TYPE_CHECKING:
-    from mj.reconciler.news import News
+lazy from mj.cli.news import Log
+lazy from mj.reconciler.apply import Terms
+lazy from mj.reconciler.loop import Loop
+lazy from mj.reconciler.news import News
+lazy from mj.reconciler.survey import Survey
+lazy from mj.workflows.accounts.quota_sampler import Sampler
+lazy from mj.workflows.following import Follower
 
 
 def watch(
@@ -36,14 +40,6 @@ def watch(
     offline: Offline = False,
 ) -> None:
     """Keep files and logins in step, until interrupted."""
-    from mj.cli.news import Log
-    from mj.reconciler.apply import Terms
-    from mj.reconciler.loop import Loop
-    from mj.reconciler.news import News
-    from mj.reconciler.survey import Survey
-    from mj.workflows.accounts.quota_sampler import Sampler
-    from mj.workflows.following import Follower
-
     if follow and offline:
         raise typer.BadParameter("--offline and --git exclude each other")
     with options.reporting():

@@ -5,6 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+lazy import boto3
+lazy import botocore.session
+lazy from botocore.config import Config
+lazy from botocore.exceptions import BotoCoreError, ClientError
+lazy from botocore.parsers import ResponseParserError
+
 EXTRA_REMEDY = "Add the `aws` extra: run `pip install '.[aws]'` in your clone of mj."
 # The text of any other error can quote a signed request, or the output of a credential process.
 _PLAIN = ("AccessDenied", "ValidationError", "MalformedPolicyDocument", "PackedPolicyTooLarge")
@@ -29,12 +35,6 @@ class Failed(Exception):
 @contextmanager
 def session(profile: str | None, region: str | None, timeout: float) -> Iterator[Any]:
     """Raises ImportError without the extra, and Failed for whatever goes wrong inside."""
-    import boto3
-    import botocore.session
-    from botocore.config import Config
-    from botocore.exceptions import BotoCoreError, ClientError
-    from botocore.parsers import ResponseParserError
-
     limits = Config(
         connect_timeout=timeout,
         read_timeout=timeout,

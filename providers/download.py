@@ -2,12 +2,11 @@
 
 import time
 from contextlib import closing
-from typing import TYPE_CHECKING
+
+lazy import httpx
+lazy from socksio import SOCKSError
 
 from mj.providers.http import Unreachable, client
-
-if TYPE_CHECKING:
-    import httpx
 
 _MAX_BYTES = 2 << 30
 _SECONDS_OF_SILENCE = 30
@@ -15,9 +14,6 @@ _LEAST_BYTES_A_SECOND = 1024
 
 
 def download(url: str, path: str) -> None:
-    import httpx
-    from socksio import SOCKSError
-
     try:
         # Unencoded, because the hash is that of the file as it is served.
         with client({"Accept-Encoding": "identity"}, _SECONDS_OF_SILENCE) as opened:

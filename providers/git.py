@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+lazy import tempfile
 
 from mj.schema.diagnostics import Rule, fault
 
@@ -154,8 +155,6 @@ def submodules(root: Path, environ: Mapping[str, str]) -> dict[str, str]:
 
 def read_blobs(root: Path, environ: Mapping[str, str], blobs: Sequence[Blob]) -> Iterator[bytes]:
     """As they are stored: no filter runs, and no line ending is converted."""
-    import tempfile
-
     asked = "".join(f"{blob.name}\n" for blob in blobs).encode()
     # Through a file, so that only one is in memory at a time.
     with tempfile.TemporaryFile() as printed:

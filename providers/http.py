@@ -4,15 +4,14 @@ import threading
 import zlib
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy from ssl import SSLContext
+
+lazy import httpx
+lazy from socksio import SOCKSError
 
 from mj.schema.documents import MAX_BYTES
 from mj.schema.version import VERSION
-
-if TYPE_CHECKING:
-    from ssl import SSLContext
-
-    import httpx
 
 
 class Unreachable(Exception):
@@ -37,14 +36,10 @@ _LOADING = threading.Lock()
 @cache
 def _certificates() -> SSLContext:
     """Loading them costs more than a request does, so it is done once."""
-    import httpx
-
     return httpx.create_ssl_context()
 
 
 def client(headers: dict[str, str], seconds: float) -> httpx.Client:
-    import httpx
-
     try:
         with _LOADING:
             trusted = _certificates()
@@ -80,9 +75,6 @@ class _Call:
         self.outcome: Reply | str | None = None
 
     def make(self, method: str, url: str, request: dict[str, Any]) -> None:
-        import httpx
-        from socksio import SOCKSError
-
         watched = {"trace": self._before_step}
         try:
             with (

@@ -5,10 +5,12 @@ import re
 import threading
 from collections.abc import Mapping
 from pathlib import Path
+lazy import subprocess
 
 from mj.schema.diagnostics import Fault, Rule, fault
 from mj.schema.locations import user_home
 from mj.schema.secrets import Command
+lazy from mj.providers import git
 
 # Long enough for a person to unlock a vault.
 _SECONDS = 120
@@ -26,8 +28,6 @@ class CommandRunner:
         self._failed: dict[Command, Fault] = {}
 
     def check(self, command: Command) -> None:
-        from mj.providers import git
-
         if command.source.path.stat().st_mode & 0o022:
             cause = f"other users can write {command.source.path.name}, so no command is run"
             remedy = "Run `mj doctor --fix`, which sets its mode to 600."
@@ -54,8 +54,6 @@ class CommandRunner:
             return _printed[command]
 
     def _output(self, command: Command) -> str:
-        import subprocess
-
         program, *arguments = command.argv
         program = re.sub("^~(?=/)", lambda _: str(user_home(self._environ)), program)
         reading, writing = os.pipe()

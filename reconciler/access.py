@@ -11,6 +11,7 @@ from mj.renderers.harnesses.bedrock import OWN_CREDENTIALS
 from mj.schema.diagnostics import Diagnostic, Rule, fault
 from mj.schema.facts import Network
 from mj.schema.secrets import GITHUB_GRANT, GRANTS
+lazy from mj.providers import github
 
 
 def granted(project: Project, entry: SessionPlan, network: Network) -> SessionPlan:
@@ -37,8 +38,6 @@ def granted(project: Project, entry: SessionPlan, network: Network) -> SessionPl
             aws_ignored(config, entry.profile, entry.target, desired.documents, variables)
         )
     if GITHUB_GRANT in grants:
-        from mj.providers import github
-
         declared = {*desired.declared, *config.targets[entry.target].variable_names}
         if not declared.isdisjoint(github.TOKEN_VARIABLES):
             variables |= github.git_variables(variables)
@@ -54,8 +53,6 @@ def granted(project: Project, entry: SessionPlan, network: Network) -> SessionPl
 
 
 def github_token(project: Project) -> str | None:
-    from mj.providers import github
-
     return github.find_token(project.environ, find_program("gh", project.environ.get("PATH", "")))
 
 

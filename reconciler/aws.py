@@ -4,7 +4,6 @@ import shlex
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from mj.reconciler.host import access as stored
 from mj.reconciler.host.fingerprints import digest
@@ -16,9 +15,8 @@ from mj.reconciler.state import HomeId
 from mj.renderers.access import COPY, ROLE, AwsAccess, asked_for, aws_access, aws_place
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault
 from mj.schema.secrets import AWS_GRANT
-
-if TYPE_CHECKING:
-    from mj.providers.sts import Issued
+lazy from mj.providers import aws, sts
+lazy from mj.providers.sts import Issued
 
 _CONFIG, _KEYS, _PROFILE = "config", "session.json", "mj"
 _RETRY_SECONDS = 30
@@ -59,8 +57,6 @@ def is_applied(project: Project, home: HomeId, name: str, grant: str) -> bool:
 
 
 def issue(access: AwsAccess, session: str, place: Place | None) -> Issued:
-    from mj.providers import aws, sts
-
     what = "this machine's AWS credentials could not be read"
     try:
         if not access.role:

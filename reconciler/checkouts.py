@@ -10,6 +10,8 @@ from pathlib import Path
 from mj.reconciler.host import locks, safe
 from mj.schema.declarations import Pin
 from mj.schema.diagnostics import Rule, fault
+lazy from mj.providers import git
+lazy from mj.reconciler.snapshot import Snapshot
 
 
 class Checkouts:
@@ -35,8 +37,6 @@ class Checkouts:
 
     def take(self, url: str, revision: str, path: str) -> tuple[str, str]:
         """Fetch `path`, and what its links lead to. Returns the commit and the hash."""
-        from mj.reconciler.snapshot import Snapshot
-
         with self._scratch() as scratch:
             commit = _fetch(scratch / "git", self._environ, url, revision)
             snapshot = Snapshot(scratch / "git", self._environ, commit, scratch / "files")
@@ -71,8 +71,6 @@ def _receipt(root: Path, commit: str, path: str) -> Path:
 
 
 def _fetch(folder: Path, environ: Mapping[str, str], url: str, revision: str) -> str:
-    from mj.providers import git
-
     git.output(folder, environ, "init", "--quiet", "--bare", "--template=")
     if git.fetch(folder, environ, "--depth=1", "--", url, revision):
         revision = "FETCH_HEAD"

@@ -7,6 +7,7 @@ from collections.abc import Container, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
+lazy from concurrent.futures import ThreadPoolExecutor
 
 from mj.reconciler import caches
 from mj.reconciler.host import credentials, fingerprints
@@ -18,6 +19,9 @@ from mj.renderers.runtimes import pins_of
 from mj.schema.diagnostics import Fault, Rule, fault
 from mj.schema.documents import unreadable
 from mj.schema.facts import CatalogRequest, Facts, Network
+lazy from mj.providers.catalog import CatalogError, fetch_catalog
+lazy from mj.providers.codex import bundled_prompt
+lazy from mj.reconciler.runtimes import installed_program
 
 FRESH_SECONDS = 600
 _FETCH_SECONDS = 8
@@ -47,8 +51,6 @@ def gather(
 
     if (catalogs := sum(bool(draft.needs.catalog) for draft in drafts)) < 2:
         return [facts_for(draft) for draft in drafts]
-    from concurrent.futures import ThreadPoolExecutor
-
     with ThreadPoolExecutor(min(catalogs, 64)) as pool:
         return list(pool.map(facts_for, drafts))
 
@@ -78,8 +80,6 @@ def _catalog(project: Project, draft: Draft, request: CatalogRequest, network: N
     if network is Network.OFFLINE:
         cause = "no model catalog is cached for this profile, and mj is offline"
         raise fault(Rule.NO_CATALOG, cause, "Run it once without --offline.", request.place())
-
-    from mj.providers.catalog import CatalogError, fetch_catalog
 
     try:
         reply = fetch_catalog(
@@ -123,8 +123,6 @@ def _codex_prompts(project: Project, asking: Sequence[Draft]) -> dict[str, str |
     def of_pinned(profile: str) -> str | None:
         with suppress(Fault):
             if pin := pins_of(project.config, profile).get("harness"):
-                from mj.reconciler.runtimes import installed_program
-
                 program = installed_program(project, pin)
                 return _codex_prompt(project, f"codex-prompt-{profile}.json", program, search_path)
         return None
@@ -134,12 +132,13 @@ def _codex_prompts(project: Project, asking: Sequence[Draft]) -> dict[str, str |
 
 def _codex_prompt(project: Project, name: str, program: str | None, search_path: str) -> str | None:
     known = caches.read(project, name)
-    if program and (stamp := list(fingerprints.stamp(os.stat(program)))) != known.get("stamp"):
-        from mj.providers.codex import bundled_prompt
-
-        if prompt := bundled_prompt(program, search_path):
-            known = {"program": os.path.abspath(program), "stamp": stamp, "prompt": prompt}
-            caches.write(project, name, known)
+    if (
+        program
+        and (stamp := list(fingerprints.stamp(os.stat(program)))) != known.get("stamp")
+        and (prompt := bundled_prompt(program, search_path))
+    ):
+        known = {"program": os.path.abspath(program), "stamp": stamp, "prompt": prompt}
+        caches.write(project, name, known)
     return known.get("prompt")
 
 

@@ -18,6 +18,7 @@ from mj.schema.desired import Desired
 from mj.schema.diagnostics import Diagnostic, Fault
 from mj.schema.documents import Source
 from mj.schema.values import Table
+lazy from mj.providers.versions import version_in, version_of
 
 
 def in_home(
@@ -69,8 +70,6 @@ def has_least_version(desired: Desired) -> bool:
 
 def reported_version(desired: Desired, printed: str) -> None:
     """Judges what `--version` printed on another machine, or in a container. Raises Fault."""
-    from mj.providers.versions import version_in
-
     harness = harness_for(desired.kind)
     if found := list(policy.too_old(desired.policies, harness, version_in(printed))):
         raise Fault(*found)
@@ -90,8 +89,6 @@ def installed_version(project: Project, desired: Desired) -> list[Diagnostic]:
     name = f"version-{fingerprints.digest(b'', program)[:12]}.json"
     known, stamp = caches.read(project, name), list(fingerprints.stamp(os.stat(program)))
     if known.get("stamp") != stamp:
-        from mj.providers.versions import version_of
-
         known = {"stamp": stamp, "version": version_of(program, search_path)}
         if known["version"]:
             caches.write(project, name, known)

@@ -8,13 +8,12 @@ from mj.reconciler.project import Project
 from mj.reconciler.state import Event
 from mj.schema.masking import Masker
 from mj.schema.values import dotted
+lazy from mj.providers.git import describe_head
 
 
 def event(project: Project, command: str, entries: Sequence[SessionPlan]) -> Event | None:
     if not entries:
         return None
-    from mj.providers.git import describe_head
-
     # Sessions that had the same change are recorded together.
     groups: dict[tuple[str, str, str], list[SessionPlan]] = {}
     for entry in entries:

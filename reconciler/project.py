@@ -19,6 +19,7 @@ from mj.schema import documents, loader, locations
 from mj.schema.config import Config
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault
 from mj.schema.secrets import Secrets
+lazy from mj.reconciler import provenance
 
 
 def write_failure(error: OSError, subject: str) -> Diagnostic:
@@ -74,8 +75,6 @@ class Project:
 
     def check_commit(self, read: Iterable[str] = ()) -> None:
         if self.config.top.git or self.committed_only:
-            from mj.reconciler import provenance
-
             provenance.check(self.config, self.environ, read)
 
     def config_changed(self) -> bool:

@@ -21,6 +21,10 @@ from mj.schema.diagnostics import Fault, Place, Rule, fault
 from mj.schema.facts import Network
 from mj.schema.runtimes import Role
 from mj.schema.values import Table
+lazy from mj.providers import npm
+lazy from mj.providers.download import download
+lazy from mj.providers.http import Unreachable
+lazy from mj.providers.npm import NpmError
 
 # Shell scripts take the descriptors below this for their own redirections.
 _LEASE_DESCRIPTOR = 10
@@ -200,17 +204,12 @@ def explaining(pin: Pin) -> Iterator[None]:
 
 
 def _fetch_packages(project: Project, pin: Pin, steps: Table, folder: str) -> None:
-    from mj.providers import npm
-
     specs = sorted({pin.tree[place].package for place in steps["archives"]})
     with using_npm(project, f"fetch {pin}", pin.place) as program:
         npm.fetch(program, specs, folder, project.environ)
 
 
 def _fetch_download(pin: Pin, platform: Mapping[str, str], folder: str) -> None:
-    from mj.providers.download import download
-    from mj.providers.http import Unreachable
-
     try:
         download(pin.downloads["{os}-{cpu}".format_map(platform)].url, f"{folder}/download")
     except Unreachable as error:
@@ -221,8 +220,6 @@ def _fetch_download(pin: Pin, platform: Mapping[str, str], folder: str) -> None:
 @contextmanager
 def using_npm(project: Project, job: str, place: Callable[[], Place | None]) -> Iterator[str]:
     """Gives the path of npm, and explains its failure."""
-    from mj.providers.npm import NpmError
-
     search_path = project.environ.get("PATH", "")
     node, npm = find_program("node", search_path), find_program("npm", search_path)
     if not (node and npm):

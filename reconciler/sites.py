@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from mj.reconciler.host import safe
 from mj.reconciler.host.fingerprints import digest, hasher
@@ -19,10 +19,8 @@ from mj.reconciler.hosts import HERE, Host, Unreachable, attempt, side_by_side
 from mj.reconciler.state import HomeId
 from mj.schema.diagnostics import Diagnostic, Rule
 from mj.schema.targets import RemoteMachine, machine_model
-
-if TYPE_CHECKING:
-    from mj.reconciler.project import Project
-    from mj.reconciler.ssh.remote import SshHost
+lazy from mj.reconciler.project import Project
+lazy from mj.reconciler.ssh.remote import SshHost
 
 # Below the user's home on a host. No project of an mj that is installed there starts with a dot.
 _SITES = ".local/share/mj/.sites"
@@ -64,8 +62,6 @@ class Connections:
         self._lock = threading.Lock()
 
     def to(self, route: Route, environ: Mapping[str, str]) -> SshHost:
-        from mj.reconciler.ssh.remote import SshHost
-
         with self._lock:
             alike = self._hosts.setdefault(route.machine.identity, [])
             for host in alike:
@@ -174,8 +170,6 @@ class Sites:
 
     def remote(self, site: str) -> SshHost:
         """Connected. Raises Unreachable."""
-        from mj.reconciler.ssh.remote import SshHost
-
         (host := self.host(site)).connect()
         assert isinstance(host, SshHost)
         return host

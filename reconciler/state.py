@@ -10,7 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+lazy from sqlite_utils import Database
+
 from mj.schema.diagnostics import Place, Rule, fault
+lazy from mj.reconciler.migrations import migrations
 
 FORMAT = 2
 _START_AFRESH = "Move the file away and run `mj apply`: the staged homes are kept."
@@ -128,10 +131,6 @@ class State:
             self.path.touch(0o600)
         with self._open() as database:
             if self._format(database) < FORMAT:
-                from sqlite_utils import Database
-
-                from mj.reconciler.migrations import migrations
-
                 migrations.apply(Database(database, execute_plugins=False))
 
     def config_path(self) -> str | None:

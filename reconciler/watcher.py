@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+lazy import watchfiles
+
 from mj.reconciler.host.fingerprints import stamp
 
 _STEP_MS = 25
@@ -81,8 +83,6 @@ class Watcher:
 
     def _batches(self, folders: list[str]) -> Iterator[set[str]]:
         """The paths of events, several times a second even if there are none."""
-        import watchfiles
-
         try:
             for batch in watchfiles.watch(
                 *folders,

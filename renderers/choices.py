@@ -29,8 +29,8 @@ class ChoiceForm(NamedTuple):
     unguarded: tuple[str, ...] = ()
 
     # Options of its CLI: those whose value sets a key, and those that set one by themselves.
-    options: Mapping[str, Key] = {}
-    switches: Mapping[str, tuple[Key, Any]] = {}
+    options: Mapping[str, Key] = frozendict()
+    switches: Mapping[str, tuple[Key, Any]] = frozendict()
     # Options that take KEY=VALUE, and those that bring in settings which mj does not read.
     assignments: tuple[str, ...] = ()
     opaque: tuple[str, ...] = ()

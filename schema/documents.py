@@ -14,8 +14,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+lazy import pyjson5
+
 from mj.schema.diagnostics import Fault, Place, Rule, fault, line_and_column
 from mj.schema.values import ABSENT, Key, Location, Table, lookup, scalars_in, table_at
+lazy from mj.schema.positions import position
+lazy from mj.schema.toml_edits import edited
 
 type Syntax = Literal["toml", "json", "jsonc"]
 
@@ -41,8 +45,6 @@ class Source:
         return replace(self, value=table_at(self.value, *key), prefix=self.prefix + key)
 
     def place(self, *key: str | int) -> Place:
-        from mj.schema.positions import position
-
         return Place(self.path, *position(self.text, self.syntax, self.prefix + key))
 
 
@@ -138,8 +140,6 @@ def _loads(text: str, syntax: Syntax) -> Any:
     except ValueError:
         if syntax == "json":
             raise
-    import pyjson5
-
     try:
         return pyjson5.decode(text, maxdepth=MAX_DEPTH)
     except pyjson5.Json5NestingTooDeep:
@@ -208,8 +208,6 @@ def dump(value: Table, syntax: Syntax, like: Source | None = None) -> bytes:
     if like and like.value == value and repr(like.value) == repr(value):
         return like.text.encode() if like.text.strip() or syntax == "toml" else b"{}\n"
     if syntax == "toml":
-        from mj.schema.toml_edits import edited
-
         text, old = (like.text, like.value) if like else ("", {})
         return edited(text, old, value, load_toml).encode()
     # A lone surrogate, which JavaScript writes freely, goes back out as the escape it came in as.

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+lazy from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
 from mj.schema.diagnostics import Place, Rule, fault
 
 VERSION = "0.2.0"
@@ -10,8 +12,6 @@ VERSION = "0.2.0"
 def check_required(required: object, place: Callable[[], Place | None]) -> None:
     if not isinstance(required, str):
         return
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
     try:
         if VERSION in SpecifierSet(required):
             return

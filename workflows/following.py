@@ -19,6 +19,7 @@ from mj.schema import loader
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
 from mj.schema.facts import Network
 from mj.schema.locations import LOCAL_FILE, SECRETS_FILE
+lazy from mj.workflows.doctor import examine
 
 _RECORD = "following.json"
 _LINT = (Rule.SKILL_DROPPED, Rule.HARNESS_REJECTS, Rule.TRACKED_SECRET, Rule.TRACKED_PRIVATE_FILE)
@@ -147,8 +148,6 @@ class Follower:
             )
 
     def _examine(self, commit: str) -> None:
-        from mj.workflows.doctor import examine
-
         for path in git.list_tree(self._root, self._environ, commit):
             if os.path.basename(path).lower() in (SECRETS_FILE, LOCAL_FILE):
                 raise _refusal(f"{commit[:12]} tracks {path}", "Push a commit that removes it.")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+lazy import tempfile
 
 from mj.providers import git
 from mj.renderers import compiler
@@ -21,6 +22,7 @@ from mj.schema.facts import Facts
 from mj.schema.locations import SECRETS_FILE
 from mj.schema.profiles import Profile
 from mj.schema.secrets import Secrets
+lazy from mj.reconciler.checkouts import Checkouts
 
 
 @dataclass(frozen=True)
@@ -104,10 +106,6 @@ def fetching(environ: Mapping[str, str], *, wanted: bool) -> Iterator[Fetch | No
     if not wanted:
         yield None
         return
-    import tempfile
-
-    from mj.reconciler.checkouts import Checkouts
-
     with tempfile.TemporaryDirectory(prefix="mj-fetch-") as scratch:
         yield Checkouts(Path(os.path.realpath(scratch)), environ, online=True).open
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from mj.reconciler import access, guard, launch, risks
 from mj.reconciler.apply import Terms, apply
@@ -16,6 +16,7 @@ from mj.reconciler.host import locks, scan
 from mj.reconciler.host.supervisor import LEASE_DESCRIPTOR
 from mj.reconciler.hosts import Unreachable
 from mj.reconciler.logins.sync import Logins
+from mj.reconciler.news import News
 from mj.reconciler.plan import Plan, SessionPlan
 from mj.reconciler.project import Project
 from mj.reconciler.survey import Survey
@@ -23,9 +24,9 @@ from mj.renderers import targets
 from mj.schema.diagnostics import Diagnostic, Fault, Rule, fault
 from mj.schema.facts import Network
 from mj.workflows.sessions import find_session
-
-if TYPE_CHECKING:
-    from mj.reconciler.news import News
+lazy from mj.reconciler.host.commands import login_path
+lazy from mj.reconciler.loop import Loop
+lazy from mj.reconciler.remote_launch import Launcher
 
 # What `--clean-env` keeps of the caller's environment, besides the locale.
 _BASICS = ("HOME", "USER", "LOGNAME", "SHELL", "TERM", "COLORTERM", "LANG", "TZ", "TMPDIR")
@@ -113,10 +114,8 @@ def _run(
     except UnicodeEncodeError:  # Its own text can quote a secret.
         cause = "a variable holds a character that this locale cannot encode"
         raise fault(Rule.CANNOT_LAUNCH, cause, "Use a UTF-8 locale.") from None
-    # Loaded while the child is starting.
-    from mj.reconciler.loop import Loop
-
     news: list[News] = []
+    # Its first use, so that Loop is loaded while the child is starting.
     loop = Loop(survey, replace(terms, on_wait=None) if request.apply else None, news.append)
     try:
         loop.start(plan)
@@ -162,8 +161,6 @@ def _check_policy(
 
 
 def _clean(environ: Mapping[str, str]) -> dict[str, str]:
-    from mj.reconciler.host.commands import login_path
-
     kept = {n: value for n, value in environ.items() if n in _BASICS or n.startswith("LC_")}
     return kept | {"PATH": login_path(kept | {"PATH": os.defpath})}
 
@@ -172,8 +169,6 @@ def _there(
     project: Project, entry: SessionPlan, request: Request, dialogue: Dialogue, held: ExitStack
 ) -> tuple[list[str], dict[str, str]]:
     """On another host, in a container, or both."""
-    from mj.reconciler.remote_launch import Launcher
-
     launcher = Launcher(project, entry, held)
     command = launcher.command(
         request.arguments,

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+lazy from email.utils import mktime_tz, parsedate_tz
 
 from mj.providers.http import Unreachable, exchange
 from mj.providers.quota.reading import NotRead, RateLimited, Reading, SignedOut, amount
@@ -106,7 +107,9 @@ class Probe:
         return bool(self.login and (self.login[1].expires_at or float("inf")) < time.time())
 
 
-def request(url: str, token: str, headers: Mapping[str, str] = {}, body: Any = None) -> Table:
+def request(
+    url: str, token: str, headers: Mapping[str, str] = frozendict(), body: Any = None
+) -> Table:
     headers = {**headers, "Authorization": f"Bearer {token}"}
     try:
         reply = exchange("POST" if body else "GET", url, _SECONDS, headers=headers, json=body)
@@ -128,8 +131,6 @@ def refusal(status: int, retry_after: str | None = None) -> NotRead:
 
 
 def _seconds(retry_after: str | None) -> float | None:
-    from email.utils import mktime_tz, parsedate_tz
-
     with suppress(ValueError, OverflowError):
         if date := parsedate_tz(retry_after):
             return mktime_tz(date) - time.time()

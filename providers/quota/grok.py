@@ -2,11 +2,13 @@
 
 import json
 import re
+lazy import asyncio
 
 from mj.providers.quota.asking import Account, Probe, refusal
 from mj.providers.quota.reading import USAGE_PRICED, WEEK, NotRead, Reading, amount, reading, window
 from mj.schema.logins import Login
 from mj.schema.values import Table, lookup, table_at
+lazy from mj.providers.acp import AcpError, Refused, SignInNeeded, connect
 
 _SECONDS = 30
 _PASSED_ON = re.compile(r"PATH|HOME|LANG|TMPDIR|SSL_CERT_\w+|(?i:\w+_proxy)|GROK_\w+_URL")
@@ -39,10 +41,6 @@ def _ask(account: Account, login: Login) -> Reading:
 
 
 def _billing(argv: list[str], environ: dict[str, str], cwd: str) -> Table:
-    import asyncio
-
-    from mj.providers.acp import AcpError, Refused, SignInNeeded, connect
-
     async def call() -> Table:
         async with connect(argv, environ, cwd, seconds=_SECONDS, grace=0) as agent:
             return await agent.call("_x.ai/billing", {})

@@ -18,6 +18,9 @@ from mj.reconciler.sites import site_in
 from mj.renderers.harnesses import harness_for
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule
 from mj.schema.logins import Login, RenewalCommand, Slot, TokenRequest
+lazy from mj.providers.oauth import Fate, NotRenewed, request_tokens, run_renewal
+lazy from mj.reconciler.runtimes import installed_program
+lazy from mj.renderers.runtimes import pins_of
 
 _RETRY_SECONDS = 30
 _LOCK_SECONDS = 15
@@ -127,8 +130,6 @@ def recover(grant: Grant) -> None:
 
 
 def _spend(grant: Grant, current: Held, login: Login, environ: Mapping[str, str]) -> bool:
-    from mj.providers.oauth import Fate, NotRenewed
-
     ledger, store = grant.ledger, grant.store
     if (recipe := store.format.renewal(login, store.slot, environ)) is None:
         ledger.retry_at = time.time() + 3600
@@ -161,8 +162,6 @@ def _record_intent(grant: Grant, current: Held) -> None:
 
 
 def _by_request(grant: Grant, current: Held, login: Login, request: TokenRequest) -> None:
-    from mj.providers.oauth import request_tokens
-
     store = grant.store
     with credentials.reserved(store.slot.path) as keep:
         _record_intent(grant, current)
@@ -181,8 +180,6 @@ def _by_request(grant: Grant, current: Held, login: Login, request: TokenRequest
 def _by_command(
     grant: Grant, current: Held, command: RenewalCommand, environ: Mapping[str, str]
 ) -> None:
-    from mj.providers.oauth import Fate, NotRenewed, run_renewal
-
     store, harness = grant.store, harness_for(grant.store.slot.kind)
     unwanted = {harness.home_variable, *harness.competing_variables}
     name, *arguments = command.argv
@@ -211,9 +208,6 @@ def _by_command(
 
 def _pinned_program(project: Project, slot: Slot) -> str | None:
     """If a profile with this home has its harness installed by mj, there may be none on PATH."""
-    from mj.reconciler.runtimes import installed_program
-    from mj.renderers.runtimes import pins_of
-
     around = project.surroundings()
     for name in project.config.profiles:
         with suppress(Fault):

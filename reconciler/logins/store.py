@@ -21,6 +21,8 @@ from mj.schema.desired import Desired
 from mj.schema.diagnostics import Rule, fault
 from mj.schema.logins import Login, Slot
 from mj.schema.values import Table
+lazy from mj.providers.git import would_track
+lazy from mj.providers.keychain import read_item, write_item
 
 # How long Claude may take to name the account of a login that it has just written.
 _NAMING_SECONDS = 5
@@ -76,8 +78,6 @@ class Store:
     def read_home(self) -> Held:
         raw = None
         if self.slot.keychain:
-            from mj.providers.keychain import read_item
-
             raw = read_item(self.slot.keychain, self.project.environ)
             self._in_keychain = raw is not None
         if raw is None:
@@ -150,16 +150,12 @@ class Store:
         return digest(self.project.key, text)[:16] if text else None
 
     def check_home_is_writable(self) -> None:
-        from mj.providers.git import would_track
-
         if not self._in_keychain and would_track(Path(self.slot.path), self.project.environ):
             raise OSError(errno.EPERM, "git would track it; add it to .gitignore", self.slot.path)
 
     def write_home(self, record: Table, source: Held) -> None:
         self.check_home_is_writable()
         if self.slot.keychain and self._in_keychain:
-            from mj.providers.keychain import write_item
-
             write_item(self.slot.keychain, json.dumps(record).encode(), self.project.environ)
             return
         safe.make_private_folders(self._folder)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+lazy from concurrent.futures import ThreadPoolExecutor
 
 from mj.reconciler.host import locks
 from mj.reconciler.host.credentials import Seed
@@ -81,8 +82,6 @@ class Logins:
 
         for batch in _in_order(found):
             if renew and batch:
-                from concurrent.futures import ThreadPoolExecutor
-
                 # Off the main thread, so that Ctrl-C cannot fall between a reply and its write.
                 with ThreadPoolExecutor(16) as pool:
                     list(pool.map(sync_one, batch, batch.values()))

@@ -7,16 +7,15 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from mj.reconciler.host import credentials, serve, staging
 from mj.reconciler.hosts import Host, Unreachable
 from mj.reconciler.programs import find_program
 from mj.reconciler.ssh import replies
 from mj.schema.targets import Ec2Machine, RemoteMachine, SshMachine
-
-if TYPE_CHECKING:
-    from mj.reconciler.ssh.transport import Link
+lazy from mj.providers.ec2 import NoInstance, find_instance
+lazy from mj.reconciler.ssh.transport import Link
 
 # A request's size is a measure of the work it asks for. Each such share gets the timeout again.
 _SHARE_BYTES = 1 << 16
@@ -112,8 +111,6 @@ class SshHost(Host):
         self.revive()
 
     def _open(self) -> None:
-        from mj.reconciler.ssh.transport import Link
-
         machine = self.machine
         if isinstance(machine, Ec2Machine):
             self.address = self._look_up(machine)
@@ -134,8 +131,6 @@ class SshHost(Host):
         self.user_home, self._link = greeting[1].rstrip("/"), link
 
     def _look_up(self, machine: Ec2Machine) -> str:
-        from mj.providers.ec2 import NoInstance, find_instance
-
         try:
             self.instance, address = find_instance(machine, self.instance)
         except NoInstance as failure:

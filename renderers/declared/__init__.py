@@ -7,6 +7,7 @@ from mj.schema.bundles import reaches
 from mj.schema.config import Placement
 from mj.schema.declarations import Include
 from mj.schema.locations import LOCK_FILE
+lazy from mj.renderers.declared import seats
 
 
 def collect(draft: Draft) -> None:
@@ -38,8 +39,6 @@ def place(draft: Draft, harness: Harness, placement: Placement) -> None:
         memory.add(draft, harness)
     instructions.append(draft, harness, placement.target)
     if config.seats or placement.access or placement.delegation or draft.profile.delegation:
-        from mj.renderers.declared import seats
-
         # Last, so that a child's confinement covers all that was added.
         with draft.reporting():
             seats.stage(draft, harness, placement, is_local=is_local)

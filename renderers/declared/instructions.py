@@ -14,6 +14,7 @@ from mj.schema.declarations import Instruction
 from mj.schema.desired import File
 from mj.schema.diagnostics import Place, Rule, fault
 from mj.schema.values import layer
+lazy from mj.renderers.declared.templates import Templates
 
 MAX_BYTES = 1 << 20
 _TEMPLATES = (".j2", ".jinja", ".jinja2")
@@ -65,8 +66,6 @@ def _text(draft: Draft, book: Book, entry: Entry, instruction: Instruction, targ
             cause = f"{path.name} uses `vars`, but is no template, so it is staged as it is"
             draft.report(Rule.IGNORED, cause, f"Name it {path.name}.j2.", entry.place("path"))
         return text
-
-    from mj.renderers.declared.templates import Templates
 
     names = {
         "vars": layer(book.bundle.vars, library.own.bundle.vars),

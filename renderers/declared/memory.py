@@ -3,6 +3,7 @@
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses.base import Harness
 from mj.schema.diagnostics import Rule, suggest
+lazy from mj.renderers.declared import own_servers
 
 SERVER = "mj-memory"
 TOOLS = (
@@ -14,8 +15,6 @@ TOOLS = (
 def add(draft: Draft, harness: Harness) -> None:
     if not (memory := draft.profile.memory) or not memory.enabled:
         return
-    from mj.renderers.declared import own_servers
-
     profiles = draft.around.config.top.profiles
     for number, name in enumerate(memory.share_with):
         if name not in profiles:

@@ -15,6 +15,7 @@ from mj.schema.facts import Facts
 from mj.schema.logins import Login, Slot
 from mj.schema.profiles import Profile
 from mj.schema.values import Key, Table, map_strings
+lazy from mj.renderers.skills import report_clashes, skills_of
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class SignIn(NamedTuple):
     # Whether that method is the CLI's command anyway, so that no server has to start.
     by_cli: bool = False
     # Methods that store a key, each with the variables that it reads.
-    key_methods: Mapping[str, tuple[str, ...]] = {}
+    key_methods: Mapping[str, tuple[str, ...]] = frozendict()
     # Methods whose result is not a login that mj syncs.
     unsynced_methods: tuple[str, ...] = ()
     # The keys of the settings that govern a sign-in.
@@ -100,7 +101,7 @@ class Harness:
     login = LoginFormat()
     login_files: tuple[str, ...] = ()
     # Logins that mj does not sync, such as an MCP server's: a file or folder, or one key of a file.
-    other_logins: Mapping[str, str | None] = {}
+    other_logins: Mapping[str, str | None] = frozendict()
     # Other files that hold keys: in the home, and beside the config.
     key_files: tuple[str, ...] = ()
     keys_beside_config: tuple[str, ...] = ()
@@ -146,8 +147,6 @@ class Harness:
 
     def lint(self, draft: Draft) -> None:
         """For doctor: report what the harness would reject or drop, but mj can stage."""
-        from mj.renderers.skills import report_clashes, skills_of
-
         report_clashes(draft, skills_of(draft, self.mirrored))
 
     def providers(self, settings: Table, variables: Mapping[str, str]) -> Iterator[Choice]:

@@ -21,6 +21,7 @@ from mj.schema.documents import Source, decode
 from mj.schema.logins import Lock, Login, RenewalCommand, Slot
 from mj.schema.profiles import Profile
 from mj.schema.values import Key, Table, dotted, layer, lookup, table_at
+lazy from mj.renderers.harnesses.claude_lint import lint
 
 SETTINGS = "settings.json"
 STATE = ".claude.json"
@@ -265,8 +266,6 @@ class Claude(Harness):
         return layer(settings, rules, sets=_SETTINGS_RULES.sets)
 
     def lint(self, draft: Draft) -> None:
-        from mj.renderers.harnesses.claude_lint import lint
-
         lint(draft)
 
     def keychain_item(self, home: Path) -> str | None:

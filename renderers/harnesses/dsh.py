@@ -12,6 +12,7 @@ from mj.schema.desired import Policy
 from mj.schema.diagnostics import Place, Rule
 from mj.schema.documents import decode
 from mj.schema.profiles import Profile
+lazy from mj.renderers.front_matter import parse
 
 _KEY = "DEEPSEEK_API_KEY"
 _CREDENTIALS = ".credentials.yaml"
@@ -107,8 +108,6 @@ class _Saved(NamedTuple):
 def _saved_credentials(draft: Draft, path: Path) -> _Saved:
     if (raw := draft.read(path)) is None:
         return _Saved()
-    from mj.renderers.front_matter import parse
-
     saved = parse(raw.decode("utf-8-sig", "replace"))
     keys = saved.table("refs") if "version" in saved.fields else saved
     records = saved.table("records")

@@ -14,6 +14,7 @@ from mj.schema.desired import KeyRules, Policy
 from mj.schema.logins import Lock, Login, Slot, TokenRequest
 from mj.schema.profiles import Profile
 from mj.schema.values import Table, layer, lookup, table_at
+lazy from mj.renderers.harnesses.kimi_lint import lint
 
 _CLIENT_ID = "17e5f671-d194-4dfb-9706-5516cb48c098"
 # Each region has a file of its own.
@@ -142,8 +143,6 @@ class Kimi(Harness):
         return layer(settings, {"permission": {"rules": rules}}, sets=_RULES.sets)
 
     def lint(self, draft: Draft) -> None:
-        from mj.renderers.harnesses.kimi_lint import lint
-
         lint(draft)
 
     def approvals(self, profile: Profile, *, unconstrained: bool) -> dict[str, tuple[str, ...]]:

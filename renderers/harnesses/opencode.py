@@ -18,6 +18,7 @@ from mj.schema.facts import Facts
 from mj.schema.locations import xdg
 from mj.schema.logins import Login, Slot
 from mj.schema.values import Table, layer, lookup, map_strings, strings_in, table_at
+lazy from mj.renderers.harnesses.opencode_lint import lint
 
 _DATABASE = ".data/opencode/opencode.db"
 _LEGACY_MIGRATION = "20260805200742_import_legacy_credentials"
@@ -153,8 +154,6 @@ class OpenCode(Harness):
     sign_in = SignIn(("auth", "login", "--standalone"), "opencode-login", by_cli=True)
 
     def lint(self, draft: Draft) -> None:
-        from mj.renderers.harnesses.opencode_lint import lint
-
         lint(draft)
 
     def resolve(self, draft: Draft) -> None:

@@ -26,7 +26,7 @@ from tests.support import writes
 from tests.support.paths import ROOT
 
 EXAMPLE = ROOT / "examples/solo"
-# mj imports these inside functions.
+# mj imports these lazily.
 LIBRARIES = ("ctypes", "dotenv", "pyjson5", "rich.console", "httpcore", "httpx")
 # The mcp and boto3 that these load would make every fork slower.
 SELDOM_USED = (
@@ -101,6 +101,7 @@ def run(job):
 
 if __name__ == "__main__":
     warnings.simplefilter("error", DeprecationWarning)
+    warnings.filterwarnings("ignore", "os.path.commonprefix", module="mitogen")
     writes.skip_flushes()
     preload()
     rehearse()

@@ -9,6 +9,7 @@ from mj.reconciler.project import write_failure
 from mj.reconciler.survey import Survey
 from mj.schema.diagnostics import Fault, Rule
 from mj.schema.facts import Network
+lazy from mj.workflows.accounts import quota
 
 # The first apply and renewals come first, and a watch that keeps restarting asks nobody.
 _FIRST_AFTER_SECONDS = 60
@@ -39,8 +40,6 @@ class Sampler:
         self._lane.thread.join()
 
     def _sample(self, _: set[str]) -> None:
-        from mj.workflows.accounts import quota
-
         found = []
         try:
             if names := [name for name in self._profiles() if quota.counts(self._project, name)]:

@@ -31,6 +31,9 @@ from mj.schema.values import map_strings, strings_in
 # Stands in a refresh token's place, since a harness may not load a login that has none.
 _WITHHELD = "withheld-by-mj"
 
+# Makes what an agent needs in a scratch folder, and returns its command and environment.
+type Prepare = Callable[[Path], tuple[list[str], dict[str, str]]]
+
 
 @contextmanager
 def scratch_folder(project: Project) -> Iterator[Path]:

@@ -23,6 +23,7 @@ from mj.schema.diagnostics import Fault, Place, Rule, fault
 from mj.schema.masking import Masker
 from mj.schema.profiles import LOCALHOST
 from mj.workflows.running import Request
+lazy from mj.renderers.declared.seats import over_acp
 
 # Puts a question to the person. False if the answer is no, or there is nobody to ask.
 type Agrees = Callable[[str], bool]
@@ -51,8 +52,6 @@ def serve(
     servers = []
     # The server is this machine's mj, which a container or another host does not have.
     if config.seats and (target := config.targets.get(session.target)) and target.is_local:
-        from mj.renderers.declared.seats import over_acp
-
         own = config.session_named(name) or Session(name, session.profile, LOCALHOST, None, False)
         servers = over_acp(config, own, launch.own_variables(project, HomeId(name, profile.kind)))
     with relaying(approvals, profile.models, servers):

@@ -21,6 +21,9 @@ from mj.workflows.doctor.profiles import add_profile
 from mj.workflows.doctor.report import Report
 from mj.workflows.hermetic import Checkout
 
+# The reconciler is most of mj, and `--ci` has no use for it.
+lazy from mj.workflows.doctor.machine import add_machine
+
 
 def examine(
     given: Path | None,
@@ -63,9 +66,6 @@ def examine(
                 repository = replace(checkout.repository(config), original=original)
                 _add_repository(report, hermetic.surroundings(config, repository, pinned))
         else:
-            # The reconciler is most of mj, and `--ci` has no use for it.
-            from mj.workflows.doctor.machine import add_machine
-
             add_machine(report, config, environ, network)
     with report.catching("git", "Git"):
         secrets.check(report, lenient, checkout)

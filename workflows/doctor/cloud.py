@@ -5,6 +5,9 @@ from mj.renderers.draft import Draft
 from mj.schema.diagnostics import not_checked
 from mj.schema.profiles import LOCALHOST
 from mj.workflows.doctor.report import Report
+lazy from mj.reconciler.access import github_token, no_github_token
+lazy from mj.reconciler.aws import issue
+lazy from mj.reconciler.project import Project
 
 
 def add_cloud(report: Report, draft: Draft, *, online: bool = False) -> None:
@@ -27,8 +30,6 @@ def _add_aws(report: Report, draft: Draft, online: bool) -> None:
     if reached and not online:
         report.add(check, title, [not_checked("whether AWS gives the credentials")])
     elif reached:
-        from mj.reconciler.aws import issue
-
         with report.catching(check, title):
             issue(
                 AwsAccess.of(draft.profile, draft.variables),
@@ -55,9 +56,6 @@ def _add_github(report: Report, draft: Draft) -> None:
             and target.enabled
             and (check := f"targets.{name}.github") not in seen
         ):
-            from mj.reconciler.access import github_token, no_github_token
-            from mj.reconciler.project import Project
-
             project = Project.of(config, draft.around.environ)
             missing = [] if github_token(project) else [no_github_token(project, name)]
             report.add(check, f"Target {name}", missing, "there is a GitHub token for it")

@@ -25,6 +25,7 @@ from mj.workflows.doctor.declared import add_pins
 from mj.workflows.doctor.profiles import add_profile
 from mj.workflows.doctor.report import Report
 from mj.workflows.hermetic import with_salvaged
+lazy from mj.workflows.seats.roster import check_seats
 
 
 def add_machine(
@@ -66,8 +67,6 @@ def add_machine(
     add_pins(report, around)
     _add_targets(report, around)
     if config.seats:
-        from mj.workflows.seats.roster import check_seats
-
         with report.catching("seats", "Seats"):
             empty = check_seats(project, network, survey.outcomes)
             report.add("seats", "Seats", empty, "every seat is filled")

@@ -1,7 +1,6 @@
 """The checks of a compiled profile that are the same in CI and on a machine."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from mj.renderers.draft import Draft
 from mj.renderers.harnesses import harness_for
@@ -9,9 +8,9 @@ from mj.schema.diagnostics import Diagnostic, Fault, Rule, not_checked, suggest
 from mj.schema.documents import place_in
 from mj.workflows.doctor.declared import add_policy
 from mj.workflows.doctor.report import Report
-
-if TYPE_CHECKING:
-    from mj.workflows.accounts.models.cache import Offer
+lazy from mj.reconciler.project import Project
+lazy from mj.workflows.accounts.models import cache
+lazy from mj.workflows.accounts.models.cache import Offer
 
 _MANY_MODELS = 50
 
@@ -42,9 +41,6 @@ def add_profile(
 
 def _last_probed(draft: Draft) -> Offer | None:
     """What `mj models` found for these very settings. Doctor itself starts no agent."""
-    from mj.reconciler.project import Project
-    from mj.workflows.accounts.models import cache
-
     project = Project.of(draft.around.config, draft.around.environ)
     offer = cache.load(project, draft.name)
     is_about_it = offer and offer.settings == cache.settings_digest(project, draft)

@@ -21,6 +21,7 @@ from mj.schema.values import Table, table_at
 from mj.workflows.seats import prompts
 from mj.workflows.seats.changes import Snapshots
 from mj.workflows.seats.parent import Parent
+lazy from mj.workflows.seats.review import review
 
 _NOT_REVIEWED = "the change was not reviewed"
 _RECORD = "turn.json"
@@ -182,8 +183,6 @@ async def _judge(parent: Parent, cwd: Path, folder: Path, turn: _Turn) -> Decisi
     if now == turn.judged:
         unchanged = "mj: the coder changed nothing in answer to the review's findings."
         return Decision(note=unchanged if turn.rounds else None)
-
-    from mj.workflows.seats.review import review
 
     change = snapshots.between("the changes of one turn", turn.start, now)
     result = await review(project, parent, cwd, change, project.config.review.tier)

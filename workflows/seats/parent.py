@@ -7,6 +7,8 @@ from functools import cached_property
 from io import StringIO
 from pathlib import Path
 
+lazy from dotenv import dotenv_values
+
 from mj.providers.git import work_tree
 from mj.reconciler.host import safe
 from mj.reconciler.host.fingerprints import digest
@@ -96,8 +98,6 @@ class Parent:
         tables = harness_for(self.home.kind).variable_tables
         own = {name for s in self._staged_settings for key in tables for name in table_at(s, *key)}
         if file := self.seating.variable_file:
-            from dotenv import dotenv_values
-
             raw = safe.read(self.project.home(self.home), file) or b""
             own.update(dotenv_values(stream=StringIO(raw.decode(errors="replace"))))
         own -= {"PATH", "HOME"}

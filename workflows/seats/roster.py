@@ -4,7 +4,6 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mj.reconciler.compiled import Outcome
 from mj.reconciler.project import Project
@@ -26,9 +25,7 @@ from mj.workflows.accounts.usage import prices
 from mj.workflows.directories import other_accounts
 from mj.workflows.seats import ranking, rules
 from mj.workflows.seats.rules import Candidate, Row
-
-if TYPE_CHECKING:
-    from mj.workflows.seats.parent import Parent
+lazy from mj.workflows.seats.parent import Parent
 
 # A request of the kind that an agent makes, by which prices are compared.
 _TYPICAL = Tokens(input=10_000, cache_read=0, cache_write=0, output=1_000)

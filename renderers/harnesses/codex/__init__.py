@@ -17,6 +17,7 @@ from mj.schema.documents import Source, dump, place_in
 from mj.schema.facts import CATALOG_FILE, Facts
 from mj.schema.profiles import Profile
 from mj.schema.values import Key, Table, layer, lookup, table_at
+lazy from mj.renderers.harnesses.codex import catalog, lint
 
 CONFIG = "config.toml"
 _SERVER_LOGINS = ".credentials.json"
@@ -199,14 +200,10 @@ class Codex(Harness):
             off = {"features": {"shell_snapshot": False, "daemon_auto_start": False}}
             draft.revise(CONFIG, layer(draft.documents[CONFIG].value, off))
         if draft.needs.catalog:
-            from mj.renderers.harnesses.codex import catalog
-
             draft.files[CATALOG_FILE] = File(catalog.render(draft, facts))
 
     def lint(self, draft: Draft) -> None:
-        from mj.renderers.harnesses.codex.lint import lint
-
-        lint(draft)
+        lint.lint(draft)
 
     def launch(self, desired: Desired, home: Path, cwd: Path) -> Launch:
         # Only the ACP server reads it.

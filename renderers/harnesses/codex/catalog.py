@@ -7,6 +7,8 @@ from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+lazy from jsonschema import Draft202012Validator, validators
+
 from mj.renderers.draft import Draft
 from mj.renderers.shapes import Misfit, misfits
 from mj.schema.diagnostics import Place, Rule, not_checked
@@ -197,8 +199,6 @@ def _wanted_instead(name: str, written: str) -> str | None:
 
 @cache
 def _validator() -> Any:
-    from jsonschema import Draft202012Validator, validators
-
     # JSON Schema counts 1.0 as an integer, and Codex does not.
     types = Draft202012Validator.TYPE_CHECKER.redefine("integer", lambda _, v: type(v) is int)
     strict = validators.extend(Draft202012Validator, type_checker=types)  # type: ignore[no-untyped-call]

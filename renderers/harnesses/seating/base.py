@@ -46,7 +46,7 @@ class Seating:
     guarded_entries: tuple[str, ...] = ()
 
     # The ACP mode for each access. With none, mj cannot confine it, so it fills no seat.
-    modes: Mapping[Access, str] = {}
+    modes: Mapping[Access, str] = frozendict()
     # Whether it asks before an edit in the workspace even in the mode for editing.
     asks_to_edit = True
     # Whether `limited` has it ask before it reads, and so leaves `Limits.unreadable` to mj.

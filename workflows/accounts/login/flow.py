@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+lazy import asyncio
 
 from mj.providers.acp_options import text_at
 from mj.reconciler import launch
@@ -13,6 +14,7 @@ from mj.renderers.harnesses.base import Harness, SignIn
 from mj.schema.diagnostics import Fault, Rule, fault, suggest
 from mj.schema.values import Table, strings_in, table_at
 from mj.workflows.accounts.servers import run_attached
+lazy from mj.providers.acp import AcpError, connect
 
 _GREETING_SECONDS = 30
 
@@ -62,9 +64,6 @@ class Flow:
 
     def _choose(self, wanted: str | None) -> Table | None:
         """None if the CLI has to do it."""
-        import asyncio
-
-        from mj.providers.acp import AcpError, connect
 
         async def advertised() -> list[Table]:
             launched = self._server(), self.variables, str(self.home.parent)
@@ -90,10 +89,6 @@ class Flow:
         return launch.harness_command(self.harness, self.variables, acp=True)
 
     def _by_method(self, method: Table) -> None:
-        import asyncio
-
-        from mj.providers.acp import AcpError, connect
-
         name = method["id"]
         if method.get("type") == "terminal":
             added = table_at(method, "env")

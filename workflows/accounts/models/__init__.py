@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mj.providers.acp_options import Choice, is_offered
 from mj.reconciler import launch, risks
@@ -29,9 +28,7 @@ from mj.workflows.accounts.models import cache
 from mj.workflows.accounts.models.cache import Offer
 from mj.workflows.accounts.servers import Agrees, CustomServer, nobody_agrees
 from mj.workflows.sessions import require_usable
-
-if TYPE_CHECKING:
-    from mj.workflows.accounts.models.probe import Failure, Prepare
+lazy from mj.workflows.accounts.models.probe import Failure, probe_all
 
 
 @dataclass
@@ -61,7 +58,7 @@ class Listing:
 @dataclass(frozen=True)
 class _Question:
     listing: Listing
-    prepare: Prepare
+    prepare: scratch.Prepare
     settings: str
     source: str
     # None for a custom server.
@@ -134,8 +131,6 @@ def list_models(
         for question in due:
             _fall_back(project, question.listing, "mj is offline", "Leave out --offline.")
     elif due:
-        from mj.workflows.accounts.models.probe import probe_all
-
         # A probe cannot renew a login, so mj does.
         asked = [(one.desired, one.desired.variables) for one in due if one.desired]
         due[0].listing.diagnostics += scratch.renew_logins(project, asked)

@@ -2,23 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from mj.providers.acp import AcpError, SignInNeeded, connect
 from mj.providers.acp_options import EFFORT, MODEL, Choice, choices_in
 from mj.reconciler.project import Project
 from mj.schema.diagnostics import Fault
 from mj.workflows.accounts.models.cache import Offer
-from mj.workflows.accounts.scratch import scratch_folder
+from mj.workflows.accounts.scratch import Prepare, scratch_folder
 
 _SECONDS = 30
 # An agent takes some 300 MB.
 _AT_ONCE = 8
-
-# Makes what the agent needs in a scratch folder, and returns its command and environment.
-type Prepare = Callable[[Path], tuple[list[str], dict[str, str]]]
 
 
 @dataclass(frozen=True)

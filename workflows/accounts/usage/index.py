@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+lazy from sqlite_utils import Database
+
 from mj.reconciler.host import locks
 from mj.reconciler.project import Project
 from mj.reconciler.state import Recorded
 from mj.renderers.harnesses.records.base import Finding, Mark, Request, Tally
 from mj.schema.diagnostics import Place, Rule, fault
 from mj.workflows.accounts.usage.prices import without_secrets
+lazy from mj.workflows.accounts.usage.migrations import migrations
 
 FORMAT = 1
 TOKENS = "input, cache_read, cache_write, output, cache_write_1h"
@@ -77,10 +80,6 @@ def _migrate(database: sqlite3.Connection, path: Path) -> None:
         cause = f"the index of usage has format {found}, and this mj knows formats up to {FORMAT}"
         raise fault(Rule.STATE_UNREADABLE, cause, "Upgrade mj.", Place(path))
     if found < FORMAT:
-        from sqlite_utils import Database
-
-        from mj.workflows.accounts.usage.migrations import migrations
-
         migrations.apply(Database(database, execute_plugins=False))
 
 

@@ -14,6 +14,7 @@ from mj.schema.diagnostics import Diagnostic, Place, Rule
 from mj.workflows.accounts.usage import index
 from mj.workflows.accounts.usage.reading import Home, Reading
 from mj.workflows.accounts.usage.settling import settle
+lazy from mj.workflows.accounts.usage.workers import in_order
 
 _COMMIT_SECONDS = 2
 # Opening a file takes as long as reading so many bytes.
@@ -88,8 +89,6 @@ def _read(readings: list[Reading]) -> Iterator[Iterator[index.Batch]]:
         sum(one.stamp[1] - one.bookmark.offset + _OPENING for one in files if one.stamp)
         > _WORTH_WORKERS
     ):
-        from mj.workflows.accounts.usage.workers import in_order
-
         yield from in_order(Reading.batches, files)
     else:
         yield from map(Reading.batches, files)

@@ -6,12 +6,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+lazy from importlib.metadata import version
+
+lazy from genai_prices import Usage, calc_price
+lazy from genai_prices.types import ModelInfo, ModelPrice
 
 from mj.renderers.harnesses.records.base import Tokens
-
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, ModelPrice
 
 # Costs are whole numbers of these, so that sums are exact.
 PER_DOLLAR = 10**9
@@ -20,8 +21,6 @@ _SHORT_CONTEXT = 30_000
 
 
 def edition() -> str:
-    from importlib.metadata import version
-
     return version("genai-prices")
 
 
@@ -88,7 +87,6 @@ class _Tariff:
 
 def _rates(prices: ModelPrice, whole_input: int) -> _Rates:
     """Of the tier that `whole_input` is in: what each further token adds."""
-    from genai_prices import Usage
 
     def price(
         whole: int = whole_input, read: int = 0, written: int = 0, hour: int = 0, output: int = 0
@@ -117,8 +115,6 @@ def _rates(prices: ModelPrice, whole_input: int) -> _Rates:
 @lru_cache(256)
 def _tariff(model: str, provider: str) -> _Tariff | None:
     """That of the provider that served it if its price is known, and else its maker's."""
-    from genai_prices import Usage, calc_price
-
     named: dict[str, Any] = {"provider_api_url" if "://" in provider else "provider_id": provider}
     for seller in (named, {}) if provider else ({},):
         with suppress(LookupError):

@@ -6,6 +6,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+lazy from mcp.server.mcpserver import MCPServer
+lazy from mcp.server.mcpserver.exceptions import ToolError
+lazy from mcp.types import ToolAnnotations
+
 from mj.reconciler.project import Project
 from mj.renderers.declared.memory import SERVER, TOOLS
 from mj.renderers.declared.own_servers import missing_extra
@@ -31,9 +35,6 @@ def serve(
 ) -> None:
     if missing := missing_extra(SERVER):
         raise fault(Rule.CANNOT_LAUNCH, *missing)
-    from mcp.server.mcpserver import MCPServer
-    from mcp.types import ToolAnnotations
-
     caller = Caller.of(project, environ, folder, staged_for)
     server = MCPServer(SERVER, instructions=_INSTRUCTIONS, log_level="WARNING")
     for name in TOOLS:
@@ -44,7 +45,6 @@ def serve(
 
 def _tool(caller: Caller, name: str) -> Callable[..., str]:
     """A function with the arguments and the description of the method of that name."""
-    from mcp.server.mcpserver.exceptions import ToolError
 
     def tool(**arguments: Any) -> str:
         try:
