@@ -5,6 +5,7 @@ import json
 import pytest
 import tomlkit
 
+from mj.schema.values import lookup
 from tests.support.agents import only_staged
 from tests.support.provider import _chat_reply, _messages_reply, responses_reply
 from tests.support.usage import tokens
@@ -90,13 +91,13 @@ def test_claude_through_a_resume_a_fork_and_a_compaction(box, claude, meter):
     claude.turn()
     run(box, meter, "-p", "--continue", "again")
     (row,) = run(box, meter, "-p", "--continue", "--fork-session", "aside")
-    (own,) = (
+    (own,) = {
         record["totalCostUSD"]
         for path in box.staged("work").glob("projects/*/*.jsonl")
         for record in map(json.loads, path.read_text().splitlines())
         if record["type"] == "cost-state"
-        and record["modelUsage"][row["model"]]["outputTokens"] == row["output_tokens"]
-    )
+        and lookup(record, "modelUsage", row["model"], "outputTokens") == row["output_tokens"]
+    }
     assert (row["cost_usd"], row["partial"]) == (pytest.approx(own), False)
     run(box, meter, "-p", "--continue", "/compact")
     assert meter.requests > 3
