@@ -103,7 +103,7 @@ def test_files_and_intent_are_flushed_before_the_rename_and_the_result_after(box
     if exists:
         applied(box, "codex", {"skills/0/SKILL.md": "old"})
     _, home = profile(box, "codex", {f"skills/{n}/SKILL.md": "new" for n in range(count)})
-    unflushed, steps = set(), []
+    unflushed, steps, work = set(), [], box.folder / "work"
 
     def follow(name, first, *rest):
         step = None
@@ -116,7 +116,7 @@ def test_files_and_intent_are_flushed_before_the_rename_and_the_result_after(box
             unflushed.clear()
             step = "flush"
         elif name == "exchange" or (name == "rename" and rest == (str(home),)):
-            built = {path.stat().st_ino for path in box.folder.glob("work/*/build/**/*")}
+            built = {path.stat().st_ino for path in work.glob("*/build/**/*")}
             step = "unflushed" if built & unflushed else "publish"
         elif (name, first) == ("sql", "commit"):
             step = "record"

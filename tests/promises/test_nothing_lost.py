@@ -123,10 +123,10 @@ def test_a_link_in_a_staged_home_is_replaced_and_never_followed(box, path, durin
     source, home = applied(box, "codex", FILES)
     fill(source, NEW)
     fill(outside := box.root / "outside", dict.fromkeys(FILES, 'a = "private"\n'))
-    before = stamps(outside)
+    before, moved = stamps(outside), box.root / "moved"
 
     def plant():
-        (home / path).rename(box.root / "moved")
+        (home / path).rename(moved)
         (home / path).symlink_to(outside / path)
 
     if during_the_apply:

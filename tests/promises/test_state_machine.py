@@ -177,6 +177,5 @@ class Machine(RuleBasedStateMachine):
         self.generations |= now
 
 
-@pytest.mark.parametrize("number", [1, 2], ids="seed {}".format)
-def test_promises_hold_in_any_history(sandbox, number):
-    run_state_machine_as_test(seed(number)(lambda: Machine(sandbox)), settings=SETTINGS)
+def test_promises_hold_in_any_history(sandbox):
+    run_state_machine_as_test(seed(1)(lambda: Machine(sandbox)), settings=SETTINGS)

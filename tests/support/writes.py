@@ -5,6 +5,7 @@ import os
 import sqlite3
 import stat
 from contextlib import suppress
+from functools import wraps
 
 from mj.reconciler.host import syscalls
 
@@ -29,7 +30,9 @@ def skip_flushes():
         return database
 
     real, sqlite3.connect = sqlite3.connect, connect
-    os.fsync = syscalls.flush_file_system = lambda _: None
+    os.fsync = lambda _: None
+    # It keeps its name, by which a host is asked to call it.
+    syscalls.flush_file_system = wraps(syscalls.flush_file_system)(lambda _: None)
 
 
 def _intercept(on_write):
