@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := $(BIN)/pytest --quiet --numprocesses auto --dist worksteal
+# Without bytecode, each worker of each run would compile every test again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-harnesses test-python39 test-targets lint bench
 

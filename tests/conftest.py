@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -22,6 +23,11 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     Sandbox.forks = not config.getoption("--no-fork")
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since a test spends part of its time waiting."""
+    return os.process_cpu_count() + 1
 
 
 @pytest.fixture
