@@ -56,7 +56,7 @@ class Records:
                     size -= file.write(json.dumps(at | record, separators=(",", ":")) + "\n")
 
     def claude(self, name, turn):
-        common = {"sessionId": name, "isSidechain": False, "version": "2.1.359"}
+        common = {"sessionId": name, "isSidechain": False, "version": "2.1.361"}
         result = {"type": "tool_result", "content": self.prose(1000, 12000)}
         yield common | {"type": "user", "message": {"role": "user", "content": [result]}}
         usage = {"input_tokens": 3, "cache_read_input_tokens": 900 * turn, "output_tokens": 200}

@@ -34,9 +34,9 @@ class Source:
 SOURCES = {
     "codex": Source(
         {
-            "harness": Package("@openai/codex", "codex", "0.177.4", "vendor/*/bin/codex"),
+            "harness": Package("@openai/codex", "codex", "0.182.0", "vendor/*/bin/codex"),
             "bridge": Package(
-                "@agentclientprotocol/codex-acp", "codex-acp", "2.14.1", without="@openai/codex*"
+                "@agentclientprotocol/codex-acp", "codex-acp", "2.18.0", without="@openai/codex*"
             ),
         },
         harness_variable="CODEX_PATH",
@@ -44,11 +44,11 @@ SOURCES = {
     ),
     "claude": Source(
         {
-            "harness": Package("@anthropic-ai/claude-code", "claude", "2.1.359", "claude"),
+            "harness": Package("@anthropic-ai/claude-code", "claude", "2.1.361", "claude"),
             "bridge": Package(
                 "@agentclientprotocol/claude-agent-acp",
                 "claude-agent-acp",
-                "0.117.1",
+                "0.119.2",
                 without="@anthropic-ai/claude-agent-sdk-*",
             ),
         },
