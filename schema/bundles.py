@@ -20,9 +20,9 @@ from mj.schema.declarations import (
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, suggest
 from mj.schema.documents import Source, place_in
 from mj.schema.profiles import KINDS
+from mj.schema.required_version import check_required
 from mj.schema.validation import ID_REMEDY, Model, Text, is_id, validate
 from mj.schema.values import Key, Table, dotted, lookup, table_at
-from mj.schema.version import check_required
 
 SECTIONS: dict[str, type[Scoped]] = {
     "instructions": Instruction,

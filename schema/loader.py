@@ -14,6 +14,7 @@ from mj.schema.config import MAX_SESSIONS, PASSED_OVER, TOP_LEVEL, Config, Sessi
 from mj.schema.diagnostics import Diagnostic, Fault, Place, Rule, fault, suggest
 from mj.schema.documents import Source, place_in
 from mj.schema.profiles import FOREIGN_KINDS, LOCALHOST, Profile, SessionGroup
+from mj.schema.required_version import check_required
 from mj.schema.targets import (
     FUSED_KINDS,
     IMPLICIT_TARGETS,
@@ -25,7 +26,6 @@ from mj.schema.targets import (
 )
 from mj.schema.validation import ID_REMEDY, Model, is_id, salvage, validate
 from mj.schema.values import Key, Table, dotted, layer, lookup, scalars_in, table_at
-from mj.schema.version import check_required
 
 # A reference in config.local.toml replaces the shared one instead of merging with it.
 _REFERENCES = [
