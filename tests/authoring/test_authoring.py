@@ -360,3 +360,10 @@ def test_setup_from_a_url_names_a_config_in_a_subfolder(box):
     commit(box, {"agents/config.toml": '[profiles.a]\nkind = "grok"'})
     done = box.mj("setup", "--from", box.repo, "-c", box.home / "second")
     assert f"export MJ_CONFIG_DIR={box.home}/second/agents" in done.stdout
+
+
+def test_setup_does_not_take_a_home_that_is_out_of_reach_for_none(box):
+    write(box.bin / "codex", "#!/bin/sh\n", 0o755)
+    (home := box.home / ".codex").symlink_to(home)  # Unlike a permission, a loop stops root too.
+    assert str(home) in box.mj("setup", status=1).stderr
+    assert not (box.repo / "config.toml").exists()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
@@ -134,7 +135,7 @@ def _discover(harness: Harness, config: Config, secrets: Secrets) -> Iterator[Fo
         keys = {"environment": {variable: {"from_secret": variable}}}
 
     command = harness.command or harness.kind
-    if home.is_dir():
+    if _is_folder(home):
         yield Found(harness.kind, harness, home, "found by its home", keys)
         for name, choice in harness.variants(home).items():
             why = f"with its profile file `{name}`"
@@ -144,6 +145,14 @@ def _discover(harness: Harness, config: Config, secrets: Secrets) -> Iterator[Fo
     elif find_program(command, environ.get("PATH", "")):
         why = "found on PATH, with no home yet"
         yield Found(harness.kind, harness, home if harness.home_is_optional else None, why)
+
+
+def _is_folder(path: Path) -> bool:
+    """`Path.is_dir` would take a home that is out of reach for none at all."""
+    try:
+        return stat.S_ISDIR(path.stat().st_mode)
+    except FileNotFoundError, NotADirectoryError:
+        return False
 
 
 def _is_declared(found: Found, config: Config) -> bool:
