@@ -1,6 +1,6 @@
 """The rules of login sync: what each place holds in, and the verdict out.
 
-Every case starts from a home and the copies `one` and `two`, all last synced at `FIRST`.
+A case starts from a home and the copies `one` and `two`, by default all last synced at `FIRST`.
 """
 
 from dataclasses import replace
@@ -28,16 +28,17 @@ KEY = held("key", 9, account=None, is_key=True)
 PARTIAL = held("partial", 9, refresh_token=None, partial=True)
 STRIPPED = held("stripped", 1, access_token="access-first", refresh_token=None)
 TOKENLESS = held("tokenless", 2, refresh_token=None)
+NAMELESS = held("nameless", 2, account=None)
 RETOKENED = held("retokened", 1, access_token="access-first")
 NOTHING, DAMAGED = Held(), Held(absent=False)
 
 
 class Sync:
-    def __init__(self, *, rotates=True, allows=None):
+    def __init__(self, *, rotates=True, allows=None, start=FIRST):
         self.rotates = rotates
         copies = {name: Copy(allows=allows) for name in ("one", "two")}
         self.ledger = Ledger(Slot("codex", "/home", "/home/auth.json", "auth.json"), copies=copies)
-        self.run(FIRST, FIRST, FIRST)
+        self.run(start, start, start)
 
     def run(self, home, one, two):
         """One pass. Returns the verdict in words."""
@@ -81,6 +82,11 @@ def test_a_renewal_wins_wherever_it_was_made(home, one, two, verdict):
     copy_partial=(FIRST, PARTIAL, FIRST, UNCHANGED),
     copy_stripped=(FIRST, STRIPPED, FIRST, UNCHANGED),
     copy_renewed_to_no_token=(FIRST, TOKENLESS, FIRST, f"{ONE_IN_CONFLICT}; contested"),
+    copy_renewed_to_no_account=(FIRST, NAMELESS, FIRST, f"{ONE_IN_CONFLICT}; contested"),
+    home_renewed_to_no_token=(
+        *(TOKENLESS, FIRST, FIRST),
+        "wins: tokenless of home; follow: one two; set aside: first; doubtful",
+    ),
     home_damaged=(DAMAGED, FIRST, FIRST, "wins: first of one; follow: one two"),
     home_stripped=(STRIPPED, FIRST, FIRST, "wins: first of one; follow: one two"),
     home_damaged_copy_renewed=(DAMAGED, FIRST, SECOND, "wins: second of two; follow: one two"),
@@ -142,6 +148,29 @@ def test_a_spent_login_that_is_put_back_loses(home, one, two, verdict):
 def test_a_login_that_does_not_rotate_is_kept_when_a_session_signs_in_again():
     verdict = Sync(rotates=False).run(FIRST, SECOND, FIRST)
     assert verdict == "wins: second of one; follow: one two; set aside: first"
+
+
+@cases(
+    ("allows", "two", "verdict"),
+    it_reaches_the_home=(None, NOTHING, "wins: first of one; follow: one two"),
+    of_two_accounts_the_later=(None, STRANGER, "wins: stranger of two; follow: two; conflict: one"),
+    unless_it_is_not_allowed=("wor*", STRANGER, "wins: first of one; follow: one; conflict: two"),
+)
+def test_a_first_sign_in_in_a_session(allows, two, verdict):
+    assert Sync(allows=allows, start=NOTHING).run(NOTHING, FIRST, two) == verdict
+
+
+def test_a_copy_that_missed_the_last_renewal_does_not_win_by_descent():
+    sync = Sync()
+    sync.run(THIRD, FIRST, THIRD)
+    verdict = sync.run(THIRD, SECOND, THIRD)
+    assert verdict == "wins: third of home; follow: one two; set aside: second"
+
+
+def test_a_conflict_over_a_login_that_does_not_rotate_stays_until_it_is_settled():
+    sync = Sync(rotates=False)
+    assert sync.run(FIRST, STRANGER, FIRST) == ONE_IN_CONFLICT
+    assert sync.run(FIRST, SECOND, FIRST) == ONE_IN_CONFLICT
 
 
 def test_a_pass_that_was_cut_short_gives_the_same_winner_again():

@@ -16,7 +16,7 @@ SECRET = b"made-up"
 RULES = KeyRules(
     policies={("model",): Policy.FOLLOW, ("tips",): Policy.ONCE, ("tips", "on"): Policy.ENFORCE},
     sets=(("deny",),),
-    units=(("servers", "*"),),
+    units=(("servers", "*"), ("mcp", "*"), ("mcp", "servers", "*")),
     ordered=(("routes",),),
     bookkeeping=(("projects",),),
 )
@@ -141,6 +141,19 @@ SERVER = {"servers": {"db": {"url": 1}}}
         *([SERVER], {"servers": {"db": {"url": 1, "key": 5}, "own": {"url": 5}}}, {}),
         {"servers": {"own": {"url": 5}}},
         ['servers.db: {"url": 1, "key": 5} -> - displaces'],
+    ),
+    server_that_stays_loses_only_the_key=(
+        [{"servers": {"db": {"url": 1, "old": 1}}}],
+        {"servers": {"db": {"url": 1, "old": 1, "own": 5}}},
+        *(SERVER, {"servers": {"db": {"url": 1, "own": 5}}}, ["servers.db.old: 1 -> -"]),
+    ),
+    emptied_table_that_is_wanted_stays=(
+        *([{"t": {"a": 1}}], {"t": {"a": 1}}, {"t": {}}),
+        *({"t": {}}, ["t.a: 1 -> -"]),
+    ),
+    servers_below_a_unit_go_one_by_one=(
+        *([{"mcp": SERVER}], {"mcp": {"servers": {"db": {"url": 1}, "own": 5}}}, {}),
+        *({"mcp": {"servers": {"own": 5}}}, ['mcp.servers.db: {"url": 1} -> -']),
     ),
     order_is_no_drift=(
         *([{"t": {"a": 1, "b": 2}}], {"t": {"b": 2, "a": 1}}, {"t": {"a": 1, "b": 2}}),

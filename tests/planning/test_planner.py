@@ -155,6 +155,10 @@ def test_what_a_session_made_beside_mjs_files(path, spare, expected):
     session_removed_the_file=('{"a": 1}', None, '{"a": 1}', "create drift", {"a": 1}),
     session_broke_it=('{"a": 1}', "{", '{"a": 1}', "update drift displaces", {"a": 1}),
     comment_would_be_lost=('{"a": 1}', '{"a": 1} // why', '{"a": 2}', "update displaces", {"a": 2}),
+    both_changed_a_key=(
+        *('{"a": 1, "b": 1}', '{"a": 5, "b": 1}', '{"a": 1, "b": 2}'),
+        *("update displaces", {"a": 1, "b": 2}),
+    ),
     last_key_goes=('{"a": 1}', '{"a": 1}', None, "delete", None),
     but_not_the_sessions=('{"a": 1}', '{"a": 1, "b": 5}', None, "update", {"b": 5}),
     broken_and_none_of_mjs=(None, "{", None, None, None),
@@ -191,6 +195,7 @@ HOOK = {SETTINGS: '{"hooks": {"Stop": "run"}}'}
     hook=({}, {}, HOOK, [f"{SETTINGS}: hooks.Stop"]),
     hook_that_is_put_back=(HOOK, {SETTINGS: "{}"}, HOOK, []),
     hook_that_goes=(HOOK, HOOK, {}, []),
+    hook_of_a_new_home=({}, None, HOOK, []),
     program=({}, {}, {"bin/run": "#!"}, ["bin/run"]),
     program_of_a_skill=({}, {}, {"skills/a/run": "#!"}, []),
     no_guard=({}, {}, {SETTINGS: '{"mode": "bypassPermissions"}'}, [f"{SETTINGS}: mode"]),
@@ -224,3 +229,24 @@ def test_one_planner_gives_each_home_its_own_plan():
         assert change.value == {"a": path}
     in_sync = scanned({SETTINGS: '{"a": "/two"}'})
     assert planner.plan("/two", in_sync, [], spare=False).changes == []
+
+
+@cases(
+    ("applied", "live", "spare", "expected"),
+    found_otherwise=({"a": "1"}, {"a": "5"}, True, ["update a drift displaces"]),
+    applied_otherwise=({"a": "1", "skills/mine": "5"}, {}, True, ["delete skills/mine"]),
+    not_spared=({"a": "1"}, {}, False, ["delete skills/mine drift displaces"]),
+)
+def test_a_plan_is_not_reused_for_a_home_that_differs(applied, live, spare, expected):
+    planner, first = planner_for({"a": "1"}), {"a": "1", "skills/mine": "5"}
+    assert planner.plan(HOME, scanned(first), [record({"a": "1"})], spare=True).changes == []
+    planned = planner.plan(HOME, scanned(first | live), [record(applied)], spare=spare)
+    assert actions(planned) == expected
+
+
+def test_the_fingerprint_tells_the_values_of_a_variable_apart():
+    first, second = (
+        planner_for({}, {"A": value}).plan(HOME, scanned({}), [record({})], spare=False)
+        for value in ("1", "2")
+    )
+    assert first.fingerprint != second.fingerprint
