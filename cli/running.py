@@ -16,6 +16,7 @@ from mj.cli.options import (
     Refresh,
 )
 from mj.cli.parsing import refuse_stray
+from mj.schema.diagnostics import Fault
 lazy from mj.cli import news
 lazy from mj.cli.plan_view import draw
 lazy from mj.cli.quota import choose
@@ -23,7 +24,6 @@ lazy from mj.reconciler.describe import describe
 lazy from mj.reconciler.launch import Offer
 lazy from mj.reconciler.plan import Plan
 lazy from mj.reconciler.project import Project
-lazy from mj.schema.diagnostics import Fault
 lazy from mj.schema.facts import Network
 lazy from mj.workflows.accounts.runtimes import install
 lazy from mj.workflows.accounts.servers import serve

@@ -12,9 +12,9 @@ import typer
 from mj.cli import options, terminal
 from mj.cli.options import ConfigOption, Json, Offline, Refresh
 from mj.cli.terminal import Styled, plural
+from mj.schema.diagnostics import Rule, fault
 lazy from mj.renderers.declared.own_servers import missing_extra
 lazy from mj.renderers.declared.seats import SERVER
-lazy from mj.schema.diagnostics import Rule, fault
 lazy from mj.workflows.accounts.scratch import unwind_when_ended
 lazy from mj.workflows.seats.hook import handle
 lazy from mj.workflows.seats.parent import Parent

@@ -29,7 +29,7 @@ lazy from mj.providers.npm import NpmError
 # Shell scripts take the descriptors below this for their own redirections.
 _LEASE_DESCRIPTOR = 10
 _GET_NODE = (
-    "Install Node.js 24 or newer, with npm, and put it on PATH. "
+    "Install Node.js 26 or newer, with npm, and put it on PATH. "
     "A version manager such as fnm or nvm does that without root."
 )
 _NPM_REMEDIES = {

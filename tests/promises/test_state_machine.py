@@ -5,7 +5,6 @@ import tempfile
 from itertools import count
 from pathlib import Path
 
-import pytest
 import tomlkit
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st

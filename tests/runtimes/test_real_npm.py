@@ -8,6 +8,7 @@ import tomllib
 import pytest
 
 from mj.renderers.harnesses.packages import SOURCES
+from mj.schema.values import lookup
 from tests.runtimes.support import CODEX, entries, start
 from tests.support.agents import only_staged
 from tests.support.paths import TOOLS
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.harnesses
 
 PACKAGES = SOURCES["codex"].packages
 TESTED, BRIDGE = PACKAGES["harness"].tested, PACKAGES["bridge"]
+BRIDGES = TOOLS.parent / "bridges/node_modules"
 PLATFORMS = ("linux-x64", "linux-arm64", "darwin-x64", "darwin-arm64")
 
 
@@ -55,18 +57,19 @@ def publish_stand_ins(registry, version):
     registry.publish(bridge, {"cli.js": code})
 
 
-def publish_installed(registry, name):
-    """The real bridge and what it needs, from the files that npm unpacked."""
-    folder = TOOLS.parent / "bridges/node_modules" / name
-    if f"/{name}" not in registry.packages:
-        manifest = json.loads((folder / "package.json").read_text())
-        files = {
-            str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()
-        }
-        registry.publish(manifest, files)
-        for needed in manifest.get("dependencies", {}) | manifest.get("peerDependencies", {}):
-            if (TOOLS.parent / "bridges/node_modules" / needed).exists():
-                publish_installed(registry, needed)
+def publish_installed(registry, folder):
+    """A real package and what it needs, from the files that npm unpacked."""
+    manifest = json.loads((folder / "package.json").read_text())
+    if lookup(registry.packages, f"/{manifest['name']}", "versions", manifest["version"]):
+        return
+    paths = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
+    files = {str(p): (folder / p).read_bytes() for p in paths if p.parts[0] != "node_modules"}
+    registry.publish(manifest, files)
+    for name in manifest.get("dependencies", {}) | manifest.get("peerDependencies", {}):
+        # npm nests a package where two others need different versions of it.
+        places = (folder / "node_modules" / name, BRIDGES / name)
+        if needed := next((place for place in places if place.exists()), None):
+            publish_installed(registry, needed)
 
 
 def locked(box):
@@ -80,7 +83,7 @@ def test_real_codex_is_installed_verified_and_run(box, registry, codex, provider
         with tarfile.open(path) as archive:
             manifest = json.load(archive.extractfile("package/package.json"))
         registry.publish(manifest, raw=path.read_bytes())
-    publish_installed(registry, BRIDGE.name)
+    publish_installed(registry, BRIDGES / BRIDGE.name)
     write(box.bin / "codex", "#!/bin/sh\nexit 9\n", 0o755)
     codex.profile["version"] = TESTED
     codex.declare()
