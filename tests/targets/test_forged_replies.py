@@ -10,7 +10,7 @@ from itertools import count
 import pytest
 
 from mj.reconciler.host import conversations, serve
-from mj.reconciler.ssh import replies, transport
+from mj.reconciler.ssh import remote, replies
 from tests.support.batch import fill, tree
 from tests.support.live import codex_login
 from tests.support.sandbox import Sandbox, write
@@ -78,7 +78,7 @@ class ForgingSandbox(Sandbox):
             def close(self):
                 pass
 
-        return super().mj(*args, before=lambda: setattr(transport, "Link", Link), **options)
+        return super().mj(*args, before=lambda: setattr(remote, "Link", Link), **options)
 
 
 @pytest.fixture
