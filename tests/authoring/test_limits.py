@@ -143,7 +143,6 @@ def test_gc_of_a_home_that_nests_without_end_is_no_crash(box, source):
     for _ in range(1200):
         (deep := deep / "a").mkdir()
     said = capped(box, "gc", "--all", "--yes", status=None)
-    # Newer Pythons walk a tree without recursion.
     assert "nest too deeply" in said or not home(box, "codex").exists()
     subprocess.run(["rm", "-rf", box.data], check=True)
 
