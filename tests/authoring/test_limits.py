@@ -2,9 +2,10 @@
 
 import json
 import os
+import resource
 import sqlite3
 import subprocess
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -22,8 +23,13 @@ ODD_FILES = {
 
 def capped(box, *args, status=1):
     """With 1 GB of memory and 10 s of CPU time. Returns all that it printed."""
-    script = 'ulimit -v 1000000; ulimit -t 10; exec "$@"'
-    done = box.run("sh", "-c", script, "sh", MJ, *args, status=status)
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+        with suppress(ValueError):  # macOS has no such limit.
+            resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))
+
+    done = box.mj(*args, status=status, before=limit)
     return done.stdout + done.stderr
 
 

@@ -4,7 +4,9 @@ import json
 import subprocess
 from contextlib import contextmanager
 
+from tests.support import forking
 from tests.support.paths import MJ
+from tests.support.sandbox import Sandbox
 from tests.support.usage import AT, append
 
 PROFILES = """
@@ -25,18 +27,18 @@ class Refused(Exception):
 class Client:
     """Calls a tool as a method, and returns the JSON of its reply."""
 
-    def __init__(self, process):
-        self.process = process
+    def __init__(self, requests, replies):
+        self._requests, self._replies = requests, replies
         client = {"name": "test", "version": "1"}
         self.request("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
         self._send(method="notifications/initialized")
 
     def _send(self, **message):
-        print(json.dumps({"jsonrpc": "2.0", **message}), file=self.process.stdin, flush=True)
+        print(json.dumps({"jsonrpc": "2.0", **message}), file=self._requests, flush=True)
 
     def request(self, method, **params):
         self._send(id=1, method=method, params=params)
-        return json.loads(self.process.stdout.readline())["result"]
+        return json.loads(self._replies.readline())["result"]
 
     def __getattr__(self, tool):
         def call(**arguments):
@@ -60,11 +62,18 @@ class Client:
 
 @contextmanager
 def serving(env, session, cwd):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
     env = env | {"MJ_SESSION_ID": session}
-    with subprocess.Popen([MJ, "serve-memory"], env=env, cwd=cwd, **pipes) as process:
+    start = forking.serve_mcp if Sandbox.forks and forking.can_fork(env) else _real_process
+    with start(["serve-memory"], env=env, cwd=cwd) as pipes:
+        yield Client(*pipes)
+
+
+@contextmanager
+def _real_process(args, *, env, cwd):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([MJ, *args], env=env, cwd=cwd, **pipes) as process:
         try:
-            yield Client(process)
+            yield process.stdin, process.stdout
         finally:
             process.kill()
 

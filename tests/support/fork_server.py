@@ -35,11 +35,13 @@ SELDOM_USED = (
 )
 
 
-def preload():
+def preload(more):
     modules = [found.name for found in pkgutil.walk_packages(mj.__path__, "mj.")]
     for name in (*LIBRARIES, *modules):
         if not name.startswith(SELDOM_USED):
             import_module(name)
+    for name in more:
+        import_module(name)
     transport._core()
     models = [Model]
     for model in models:
@@ -103,7 +105,7 @@ if __name__ == "__main__":
     warnings.simplefilter("error", DeprecationWarning)
     warnings.filterwarnings("ignore", "os.path.commonprefix", module="mitogen")
     writes.skip_flushes()
-    preload()
+    preload(sys.argv[2:])
     rehearse()
     gc.freeze()
     run(serve(socket.socket(fileno=int(sys.argv[1]))))

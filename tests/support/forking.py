@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from collections import deque
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 
 import cloudpickle
@@ -17,10 +17,13 @@ import cloudpickle
 from tests.support.paths import MJ, ROOT
 
 LOCALE = {"LANG": "C.UTF-8"}
+_SERVER = (sys.executable, "-Pm", "tests.support.fork_server")
 # Forks share their server's hash seed. Two servers take turns, so that a result which depends on
 # the order of a set differs from one command to the next, as it would for a user.
 _HASH_SEEDS = (1, 2)
 _servers = deque()
+# These have imported mcp too, which would make every other fork slower.
+_idle_mcp_servers = []
 
 
 def can_fork(environment):
@@ -33,7 +36,6 @@ def run(args, *, env, cwd, stdin, timeout, before=None):
     """Like `subprocess.run` of mj. `before` is called first in its process, as a copy."""
     if not _servers:
         _servers.extend(map(_Server, _HASH_SEEDS))
-        atexit.register(_close_servers)
     _servers.rotate()
     argv = [MJ, *map(str, args)]
     job = cloudpickle.dumps((argv, env, cwd, before))
@@ -41,9 +43,21 @@ def run(args, *, env, cwd, stdin, timeout, before=None):
     return subprocess.CompletedProcess(argv, status, _as_text(stdout), _as_text(stderr))
 
 
+@contextmanager
+def serve_mcp(args, *, env, cwd):
+    """Yields the input and the output of a command that serves MCP, and kills it afterwards."""
+    server = _idle_mcp_servers.pop() if _idle_mcp_servers else _Server(1, "mcp.server.mcpserver")
+    try:
+        with server.start(cloudpickle.dumps(([MJ, *args], env, cwd, None))) as pipes:
+            yield pipes
+    finally:
+        _idle_mcp_servers.append(server)
+
+
+@atexit.register
 def _close_servers():
-    while _servers:
-        _servers.pop().close()
+    for server in (*_servers, *_idle_mcp_servers):
+        server.close()
 
 
 def _as_text(raw):
@@ -52,12 +66,19 @@ def _as_text(raw):
 
 
 class _Server:
-    def __init__(self, hash_seed):
+    def __init__(self, hash_seed, *modules):
+        """`modules` are imported beside the usual ones."""
         self._channel, theirs = socket.socketpair()
         self._connection = Connection(os.dup(self._channel.fileno()))
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-Pm", "tests.support.fork_server", str(theirs.fileno())],
+                [
+                    sys.executable,
+                    "-Pm",
+                    "tests.support.fork_server",
+                    str(theirs.fileno()),
+                    *modules,
+                ],
                 env=LOCALE
                 | {"HOME": os.devnull, "PYTHONHASHSEED": str(hash_seed), "PYTHONPATH": str(ROOT)},
                 pass_fds=[theirs.fileno()],
@@ -85,6 +106,18 @@ class _Server:
             finally:
                 status = self._connection.recv()
         return status, *output
+
+    @contextmanager
+    def start(self, job):
+        (their_in, our_in), (our_out, their_out) = os.pipe(), os.pipe()
+        with open(our_in, "w") as input_pipe, open(our_out) as output_pipe:
+            child = self._fork(job, (their_in, their_out, os.dup(2)))
+            try:
+                yield input_pipe, output_pipe
+            finally:
+                with suppress(ProcessLookupError):
+                    os.kill(child, signal.SIGKILL)
+                self._connection.recv()
 
     def _fork(self, job, streams):
         try:
