@@ -34,7 +34,7 @@ class Source:
 SOURCES = {
     "codex": Source(
         {
-            "harness": Package("@openai/codex", "codex", "0.182.0", "vendor/*/bin/codex"),
+            "harness": Package("@openai/codex", "codex", "0.183.0", "vendor/*/bin/codex"),
             "bridge": Package(
                 "@agentclientprotocol/codex-acp", "codex-acp", "2.18.0", without="@openai/codex*"
             ),

@@ -7,7 +7,7 @@ from tests.support.registry import Registry, program
 @scene("603")
 def not_in_the_lock(box):
     one_profile(box)
-    for text in (ONE + 'version = "0.182.0"', ONE):
+    for text in (ONE + 'version = "0.183.0"', ONE):
         box.config(text)
         yield run(box, "run", "work")
 

@@ -1,4 +1,4 @@
-"""What Codex 0.182 would reject or drop in files that mj can stage."""
+"""What Codex 0.183 would reject or drop in files that mj can stage."""
 
 import ast
 import codecs

@@ -1,4 +1,4 @@
-"""The values that Codex 0.182 takes for the commonly set keys of its config."""
+"""The values that Codex 0.183 takes for the commonly set keys of its config."""
 
 from collections.abc import Iterator
 
